@@ -1,0 +1,33 @@
+"""Coronary calcium scoring with no clicks. Research software, not a medical device."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from gpucad.calcium.pipeline import score_calcium
+    from gpucad.calcium.result import CalciumResult
+    from gpucad.calcium.scoring import Rule
+    from gpucad.errors import BackendError, RefusedError
+    from gpucad.io import read_scan
+    from gpucad.scan import Scan
+
+__all__ = ["BackendError", "CalciumResult", "RefusedError", "Rule", "Scan", "read_scan", "score_calcium"]
+
+_HOMES = {
+    "BackendError": "errors",
+    "CalciumResult": "calcium.result",
+    "RefusedError": "errors",
+    "Rule": "calcium.scoring",
+    "Scan": "scan",
+    "read_scan": "io",
+    "score_calcium": "calcium.pipeline",
+}
+
+
+def __getattr__(name: str) -> Any:
+    # Importing on use keeps NumPy and SciPy out of `gpucad --help`.
+    if name not in _HOMES:
+        raise AttributeError(f"module 'gpucad' has no attribute {name!r}")
+    return getattr(import_module(f"gpucad.{_HOMES[name]}"), name)

@@ -1,0 +1,31 @@
+"""Spreading NumPy work, which releases the interpreter lock, over the cores."""
+
+import os
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
+
+T = TypeVar("T")
+R = TypeVar("R")
+MAX_THREADS = 8
+
+
+def thread_count() -> int:
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return min(cores, MAX_THREADS)
+
+
+def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:
+    """`map`, in order, on several threads."""
+    work = list(items)
+    threads = min(thread_count(), len(work))
+    if threads <= 1:
+        return [function(item) for item in work]
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(function, work))
+
+
+def spans(total: int, step: int) -> list[slice]:
+    """Cut `range(total)` into slices of at most `step`."""
+    step = max(step, 1)
+    return [slice(low, min(low + step, total)) for low in range(0, total, step)]

@@ -1,0 +1,34 @@
+"""Reading input files. Nothing outside this package opens one."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+from gpucad.errors import RefusedError, naming
+from gpucad.io.volumes import is_volume_file, read_volume
+from gpucad.scan import Scan
+
+__all__ = ["read_scan", "scans_in"]
+
+
+def scans_in(path: str | os.PathLike[str], *, series: str | None = None, purpose: str = "calcium") -> Iterator[Scan]:
+    """The usable volumes at `path`, best first for `purpose` ("calcium" or "vessels"), each read when asked for."""
+    path = Path(path)
+    with naming(path):
+        if not path.exists():
+            raise RefusedError("there is no such file or folder. Check the path.")
+        if is_volume_file(path):
+            yield read_volume(path)
+        else:
+            from gpucad.io.dicom import read_study
+
+            yield from read_study(path, series, purpose)
+
+
+def read_scan(path: str | os.PathLike[str], *, series: str | None = None, purpose: str = "calcium") -> Scan:
+    """Read a NIfTI, NRRD or MetaImage file, or DICOM as a folder, zip archive, DICOMDIR or multi-frame file.
+
+    Of a study with several series it reads the best for `purpose`, or the one whose UID, number or description is
+    `series`. Raises `RefusedError`, with the cause, for anything that is not one whole volume.
+    """
+    return next(scans_in(path, series=series, purpose=purpose))

@@ -1,0 +1,95 @@
+"""Decoding frames into one array of rescaled values."""
+
+import hashlib
+from collections.abc import Sequence
+from itertools import groupby
+
+import numpy as np
+from pydicom import dcmread, uid
+from pydicom.pixels import iter_pixels
+
+from gpucad.backends.threads import spans, thread_count, thread_map
+from gpucad.errors import RefusedError
+from gpucad.io.dicom.headers import Frame, quietly
+
+AIR_HU = -1024
+PLAIN = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
+FASTEST_PLUGIN = {
+    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
+    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
+}
+
+
+def pixel_digest(frame: Frame) -> bytes:
+    return hashlib.sha256(read_pixels([frame])).digest()
+
+
+def _stored_values(frames: Sequence[Frame]) -> list[np.ndarray]:
+    """The stored values of some frames of one file."""
+    first = frames[0]
+    signed = first.tags["PixelRepresentation"] == "1"
+    with first.source.open() as file:
+        if first.syntax in PLAIN and first.tags["BitsAllocated"] == "16":
+            planes = np.empty((len(frames), *first.shape), "<i2" if signed else "<u2")
+            for frame, plane in zip(frames, planes, strict=True):
+                file.seek(first.pixels_at + frame.index * plane.nbytes)
+                if file.readinto(plane) != plane.nbytes:  # type: ignore[attr-defined]
+                    raise EOFError("its pixel data ends early")
+            if spare := 16 - int(first.tags.number("BitsStored", 16)):  # These bits may hold anything.
+                planes <<= spare
+                planes >>= spare
+            return list(planes)
+        dataset = dcmread(file, force=True)
+    if "PixelData" not in dataset:
+        raise EOFError("its pixel data ends early")
+    if not first.syntax:
+        dataset.file_meta.TransferSyntaxUID = PLAIN[not dataset.original_encoding[0]]
+    plugin = FASTEST_PLUGIN.get(uid.UID(first.syntax), "")
+    return list(iter_pixels(dataset, indices=[frame.index for frame in frames], decoding_plugin=plugin))
+
+
+def _rescale(frame: Frame, stored: np.ndarray, out: np.ndarray) -> None:
+    tags = frame.tags
+    slope, intercept = tags.number("RescaleSlope", 1.0), tags.number("RescaleIntercept")
+    if out.dtype == np.int16:
+        low, high = max(-32768 - int(intercept), np.iinfo(stored.dtype).min), 32767 - int(intercept)
+        if tags.number("BitsStored", 16) > 14:
+            stored = stored.clip(low, min(high, np.iinfo(stored.dtype).max))
+        np.add(stored, np.int16(intercept), out=out, dtype=np.int16, casting="unsafe")
+    else:
+        out[...] = stored * np.float32(slope) + np.float32(intercept)
+    if tags["Modality"] == "CT" and tags["PixelPaddingValue"]:
+        ends = tags.number("PixelPaddingValue"), tags.number("PixelPaddingRangeLimit", tags.number("PixelPaddingValue"))
+        low, high = np.sort(np.array(ends, np.int64).astype(np.uint16).astype(stored.dtype))
+        padding_hu = float(high) * slope + intercept
+        # Padding that reads as air or less needs no change, and a tag that claims a tissue value is mistaken.
+        if padding_hu > 3071:
+            out[(stored >= low) & (stored <= high) if padding_hu <= 32767 else out == 32767] = AIR_HU
+
+
+def _fits_int16(frame: Frame) -> bool:
+    intercept = frame.tags.number("RescaleIntercept")
+    narrow = frame.tags["Modality"] == "CT" or frame.tags.number("BitsStored", 16) <= 14
+    plain = frame.tags.number("RescaleSlope", 1.0) == 1 and intercept.is_integer() and -32768 <= intercept <= 16384
+    return plain and narrow and frame.tags.number("BitsAllocated") <= 16
+
+
+def read_pixels(frames: Sequence[Frame]) -> np.ndarray:
+    """One plane for each frame: int16 where that is exact, and otherwise float32."""
+    out = np.empty((len(frames), *frames[0].shape), np.int16 if all(map(_fits_int16, frames)) else np.float32)
+
+    def decode(span: slice) -> None:
+        for source, group in groupby(range(span.start, span.stop), lambda i: frames[i].source):
+            places = list(group)
+            try:
+                for i, stored in zip(places, _stored_values([frames[i] for i in places]), strict=True):
+                    _rescale(frames[i], stored, out[i])
+            except MemoryError:
+                raise
+            except Exception as error:  # Each decoder has errors of its own.
+                cause = " ".join(str(error).split())[:160].rstrip(".")
+                raise RefusedError(f"the file {source.name} is cut off or damaged ({cause}). Copy it again.") from None
+
+    with quietly():
+        thread_map(decode, spans(len(frames), -(-len(frames) // thread_count())))
+    return out

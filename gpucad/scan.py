@@ -1,0 +1,125 @@
+"""A volume with its place in the patient, and the geometry that goes with it."""
+
+import math
+from dataclasses import dataclass, field
+from itertools import permutations
+from typing import Any
+
+import numpy as np
+
+from gpucad.errors import RefusedError
+
+MAX_VOXELS = 1_500_000_000
+MAX_SIDE = 16_384
+RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
+
+
+def check_size(shape: tuple[int, ...]) -> None:
+    """Refuse a shape that is not a volume or is past the size limit. Call it before taking memory."""
+    size = " x ".join(map(str, shape))
+    if len(shape) != 3 or min(shape) < 2:
+        kind = "a single slice" if sum(side > 1 for side in shape) <= 2 else "several volumes or channels"
+        raise RefusedError(f"the image is {size}: {kind}, not one 3D volume. Give one whole volume.")
+    if math.prod(shape) > MAX_VOXELS or max(shape) > MAX_SIDE:
+        raise RefusedError(
+            f"the image is {size}, past the limit of {MAX_VOXELS:,} voxels and {MAX_SIDE:,} a side. "
+            "Crop it, or check that its header is not damaged."
+        )
+
+
+def transform(affine: np.ndarray, points: np.ndarray) -> np.ndarray:
+    """Apply a 4 x 4 affine to points in the last axis.
+
+    >>> transform(np.diag([2.0, 2.0, 3.0, 1.0]), np.array([1, 2, 3])).tolist()
+    [2.0, 4.0, 9.0]
+    """
+    points = np.asarray(points)
+    return (points.reshape(-1, 3) @ affine[:3, :3].T + affine[:3, 3]).reshape(points.shape)
+
+
+def regrid(affine: np.ndarray, first: Any, step: Any = 1.0) -> np.ndarray:
+    """The affine of a grid whose voxel 0 lies at index `first` of this one, with voxels `step` indices apart."""
+    inner = np.diag([*np.broadcast_to(step, 3), 1.0])
+    inner[:3, 3] = first
+    return affine @ inner
+
+
+def spacing_of(affine: np.ndarray) -> np.ndarray:
+    """Millimetres between neighbouring voxels along each array axis."""
+    return np.linalg.norm(affine[:3, :3], axis=0)
+
+
+def axial_affine(spacing_zyx: Any, origin_lps: Any = (0, 0, 0)) -> np.ndarray:
+    """The affine of an array indexed [z, y, x] whose axes run along the patient's."""
+    affine = np.eye(4)
+    affine[:3, :3] = np.diag(np.broadcast_to(spacing_zyx, 3))[::-1]
+    affine[:3, 3] = origin_lps
+    return affine
+
+
+@dataclass(frozen=True)
+class ScanInfo:
+    """What the files say about a scan. It holds no name or birth date."""
+
+    source: str = "array"
+    modality: str | None = None
+    study_uid: str | None = None
+    series_uid: str | None = None
+    description: str | None = None
+    series_choice: str | None = None
+    kvp: float | None = None
+    mass_factor: float | None = None
+    rescale_type: str | None = None
+    missing_slices: tuple[int, ...] = ()
+    """Indices along axis 0 of slices that the series lacks. They hold a copy of the slice before."""
+    frames: tuple[Any, ...] = field(default=(), repr=False)
+    """The DICOM frame behind each index along axis 0."""
+
+
+@dataclass(frozen=True)
+class Orientation:
+    """The turn from a scan's own axes to canonical ones: [z, y, x], each rising along LPS."""
+
+    axes: tuple[int, ...]
+    flips: tuple[slice, ...]
+
+    def apply(self, array: Any) -> Any:
+        return array.transpose(self.axes)[self.flips]
+
+    def undo(self, array: Any) -> Any:
+        return array[self.flips].transpose(tuple(np.argsort(self.axes).tolist()))
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """A 3D NumPy or CuPy array. `affine @ [i, j, k, 1]` is the position of `voxels[i, j, k]` in LPS millimetres."""
+
+    voxels: Any
+    affine: np.ndarray
+    info: ScanInfo = field(default_factory=ScanInfo)
+
+    def __post_init__(self) -> None:
+        check_size(self.voxels.shape)
+        if self.voxels.dtype.kind not in "biuf":
+            raise RefusedError(f"the voxels are of type {self.voxels.dtype}, not plain numbers. Give a grey-scale scan.")
+        affine = np.array(self.affine, np.float64)
+        if affine.shape != (4, 4) or not np.isfinite(affine).all() or abs(np.linalg.det(affine[:3, :3])) < 1e-15:
+            raise RefusedError("the affine is not an invertible 4 x 4 matrix. Check the voxel size and orientation.")
+        object.__setattr__(self, "affine", affine)
+
+    @property
+    def spacing_mm(self) -> np.ndarray:
+        return spacing_of(self.affine)
+
+    def orientation(self) -> Orientation:
+        cosines = (self.affine[:3, :3] / self.spacing_mm)[::-1]
+        axes = max(permutations(range(3)), key=lambda order: np.abs(cosines[range(3), order]).sum())
+        return Orientation(axes, tuple(slice(None, None, -1 if sign < 0 else 1) for sign in cosines[range(3), axes]))
+
+    def canonical(self) -> "Scan":
+        """A view in canonical order, so that nothing computed from it depends on how the file was stored."""
+        turn = self.orientation()
+        voxels = turn.apply(self.voxels)
+        step = np.array([flip.step for flip in turn.flips])
+        affine = regrid(self.affine[:, [*turn.axes, 3]], (np.array(voxels.shape) - 1) * (step < 0), step)
+        return Scan(voxels, affine, self.info)
