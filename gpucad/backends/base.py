@@ -23,6 +23,9 @@ class Backend(Protocol):
 
     def describe(self) -> str: ...
 
+    def upload(self, array: Array) -> Array:
+        """A NumPy or CuPy array as one of this backend's, copied only if it must be."""
+
     def to_host(self, array: Array) -> np.ndarray: ...
 
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:

@@ -24,7 +24,9 @@ class CpuBackend:
         return f"NumPy {np.__version__} on {thread_count()} threads"
 
     def to_host(self, array: Array) -> np.ndarray:
-        return np.asarray(array)
+        return array.get() if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
+
+    upload = to_host
 
     def estimators(self) -> Estimators:
         from sklearn.neighbors import NearestNeighbors

@@ -29,6 +29,9 @@ class CudaBackend:
         card = self.xp.cuda.runtime.getDeviceProperties(self.xp.cuda.runtime.getDevice())["name"].decode()
         return f"CuPy {self.xp.__version__} on {card}"
 
+    def upload(self, array: Array) -> Array:
+        return self.xp.asarray(array)
+
     def to_host(self, array: Array) -> np.ndarray:
         return self.xp.asnumpy(array)
 

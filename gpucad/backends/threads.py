@@ -7,12 +7,18 @@ from typing import TypeVar
 
 T = TypeVar("T")
 R = TypeVar("R")
-MAX_THREADS = 8
+_limit = 8
+
+
+def limit_threads(count: int) -> None:
+    """For a process that shares the cores with others."""
+    global _limit
+    _limit = max(count, 1)
 
 
 def thread_count() -> int:
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, MAX_THREADS)
+    return min(cores, _limit)
 
 
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:

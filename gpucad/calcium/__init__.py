@@ -1,0 +1,1 @@
+"""Coronary calcium: slabs, anatomy, candidates, features, lesions, scores. `pipeline` joins them."""

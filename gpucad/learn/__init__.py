@@ -1,0 +1,1 @@
+"""Classifiers, feature selection and model files. Nothing here knows any anatomy."""

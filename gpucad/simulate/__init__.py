@@ -1,0 +1,1 @@
+"""Phantoms and inserted disease with exact truth, for the demo, training, tests and benchmarks."""

@@ -1,0 +1,90 @@
+"""How a CT scanner would show deposits and noise."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import ndimage
+
+from gpucad.calcium.anatomy.surface import unit
+from gpucad.scan import spacing_of, transform
+from gpucad.simulate.deposits import Deposit
+
+POINTS_PER_MM3 = 40
+MAX_CALCIUM_HU = 1700
+VISIBLE_HU = 30
+"""A voxel belongs to a deposit that brightens it by this much."""
+
+
+@dataclass(frozen=True)
+class Scanner:
+    blur_mm: float = 0.5
+    sharpening: float = 0.0
+    motion_mm: float = 0.0
+    """The length of a typical coronary's smear: near 0 with ECG gating, several millimetres without."""
+
+
+def _cloud(deposit: Deposit, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Points that fill the blobs, each with its HU times the volume that it stands for."""
+    volumes = 4 / 3 * np.pi * np.abs(np.linalg.det(deposit.axes))
+    counts = np.ceil(volumes * POINTS_PER_MM3).astype(int).clip(300, 1500)
+    blob = np.repeat(np.arange(len(counts)), counts)
+    ball = unit(rng.normal(0, 1, (len(blob), 3))) * np.cbrt(rng.random((len(blob), 1)))
+    return deposit.centres[blob] + np.einsum("ni,nij->nj", ball, deposit.axes[blob]), (deposit.hu * volumes / counts)[blob]
+
+
+def _smeared(points: np.ndarray, mass: np.ndarray, length_mm: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """Motion during a rotation draws a point out into an arc with a bright core, and leaves a dark patch beside it."""
+    heading = rng.uniform(0, 2 * np.pi) + rng.normal(0, 0.12) * (points[:, 2] - points[0, 2])
+    along = np.stack([np.cos(heading), np.sin(heading), 0 * heading], axis=1)
+    across = np.cross(along, [0, 0, 1])
+    time = (rng.beta(*rng.uniform(0.8, 2.5, 2), (len(points), 1)) - 0.5) * 1.4
+    moved = points + length_mm * (time * along + rng.uniform(0, 1.3) * time**2 * across)
+    dark = rng.uniform(0, 0.3) * min(length_mm / 5, 1)
+    shadow = points + (1.5 + 0.45 * length_mm) * (across + rng.normal(0, 0.25, points.shape) * [1, 1, 0])
+    return np.vstack([moved, shadow]), np.concatenate([mass * (1 + dark), -mass * dark])
+
+
+def insert(
+    hu: np.ndarray, affine: np.ndarray, deposits: list[Deposit], scanner: Scanner, rng: np.random.Generator
+) -> np.ndarray:
+    """Add deposits to a float volume, in place. Returns which deposit each voxel belongs to, or -1."""
+    spacing, to_index = spacing_of(affine), np.linalg.inv(affine)
+    owner, strongest = np.full(hu.shape, -1, np.int16), np.full(hu.shape, VISIBLE_HU, np.float32)
+    added = np.zeros_like(hu)
+    blur = np.array([0, *np.sqrt(np.maximum((scanner.blur_mm / spacing[1:]) ** 2 - 1 / 12, 0.01))])
+    for number, deposit in enumerate(deposits):
+        points, mass = _smeared(*_cloud(deposit, rng), scanner.motion_mm * deposit.mobility * rng.uniform(0.3, 1.5), rng)
+        points[:, 2] += rng.normal(0, 0.4 + 0.1 * scanner.motion_mm * deposit.mobility, len(points))
+        index = np.rint(transform(to_index, points)).astype(int)
+        inside = np.all((index >= 0) & (index < hu.shape), axis=1)
+        if not inside.any():
+            continue
+        margin = np.ceil(5 * blur).astype(int)
+        low, high = (index[inside].min(axis=0) - margin).clip(0), (index[inside].max(axis=0) + margin + 1).clip(max=hu.shape)
+        flat = np.ravel_multi_index(tuple((index[inside] - low).T), tuple(high - low))
+        patch = np.bincount(flat, mass[inside], np.prod(high - low)).reshape(high - low) / abs(np.linalg.det(affine))
+        patch = ndimage.gaussian_filter(patch, blur, mode="constant")
+        patch += scanner.sharpening * (patch - ndimage.gaussian_filter(patch, 1.5 * blur, mode="constant"))
+        if deposit.label != "metal":
+            patch = MAX_CALCIUM_HU * np.tanh(patch / MAX_CALCIUM_HU)
+        box = tuple(map(slice, low, high))
+        owner[box][patch > strongest[box]] = number
+        np.maximum(strongest[box], patch, out=strongest[box])
+        # Deposits that overlap fill the same space, and do not add up.
+        added[box] = np.where((patch > 0) & (added[box] > 0), np.maximum(patch, added[box]), added[box] + patch)
+    touched = np.nonzero(added)
+    # A deposit lies in a vessel's wall or other tissue, which takes the place of the fat or lung that was there.
+    hu[touched] += added[touched] + (added[touched] / 300).clip(0, 0.8) * (20 - hu[touched]).clip(0)
+    return owner
+
+
+def noise(shape: tuple[int, ...], spacing: np.ndarray, grain_mm: float, rng: np.random.Generator) -> np.ndarray:
+    """Noise of unit spread with the band-pass grain of filtered back-projection, independent between slices."""
+    from scipy import fft
+
+    size = [fft.next_fast_len(side, real=True) for side in shape[1:]]
+    frequency = np.hypot(fft.fftfreq(size[0], spacing[1])[:, None], fft.rfftfreq(size[1], spacing[2]))
+    response = (np.sqrt(frequency) * np.exp(-2 * (np.pi * grain_mm * frequency) ** 2)).astype(np.float32)
+    white = rng.standard_normal((shape[0], *response.shape, 2), np.float32).view(np.complex64)[..., 0]
+    field = fft.irfft2(white * response, size)[:, : shape[1], : shape[2]]
+    return field / field[0].std()

@@ -1,0 +1,57 @@
+"""Making and caching each patient's simulated and real cases."""
+
+import zlib
+from concurrent.futures import ProcessPoolExecutor
+from multiprocessing import get_context
+from pathlib import Path
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from gpucad import RefusedError, Rule
+from gpucad.backends.threads import limit_threads, thread_count
+from gpucad.calcium.anatomy.atlas import Atlas
+from gpucad.calcium.cases import Case
+from gpucad.calcium.references import marked_reference
+from gpucad.calcium.survey import survey
+from training.patients import Patient
+from training.variants import CPU, chest_of, variant
+
+COUNTS = {"train": (56, 32), "test": (12, 6)}
+"""Simulated scans for each patient scanned without contrast, and with."""
+
+
+def _make(patient: Patient, atlas_path: Path, folder: Path) -> list[str]:
+    """Write a patient's cases, found with an atlas that never saw the patient. Returns the refusals."""
+    limit_threads(1)
+    threadpool_limits(1)
+    atlas, refusals = Atlas.load(atlas_path), []
+    chest = chest_of(patient, atlas)
+
+    def save(use: str, case: Case) -> None:
+        (folder / use).mkdir(parents=True, exist_ok=True)
+        (folder / use / f"{case.id}.h5").write_bytes(case.to_bytes())
+
+    if not patient.contrast:
+        scan = patient.scan()
+        reference = marked_reference(survey(scan, CPU, atlas, Rule(), patient.marks), forgiving=True)
+        save("real", Case.of(patient.id, patient.id, survey(scan, CPU, atlas, Rule()), reference))
+    for use, counts in COUNTS.items():
+        for number in range(counts[patient.contrast]):
+            name = f"{patient.id}-{use}-{number:02}"
+            scan, reference = variant(chest, np.random.default_rng(zlib.crc32(name.encode())))
+            try:
+                save(use, Case.of(name, patient.id, survey(scan, CPU, atlas, Rule()), reference))
+            except RefusedError as error:
+                refusals.append(f"{name}: {error}")
+    return refusals
+
+
+def make_cases(patients: list[Patient], atlas_paths: list[Path], folder: Path) -> list[str]:
+    with ProcessPoolExecutor(thread_count(), get_context("spawn")) as pool:
+        jobs = [pool.submit(_make, patient, atlas_paths[patient.fold], folder) for patient in patients]
+        return [refusal for job in jobs for refusal in job.result()]
+
+
+def load_cases(folder: Path, use: str) -> list[Case]:
+    return [Case.load(path) for path in sorted((folder / use).glob("*.h5"))]
