@@ -5,11 +5,13 @@ from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
-from scipy.linalg import solve
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 
+from threadpoolctl import threadpool_limits
+
 from gpucad.backends import get_backend
+from gpucad.backends.threads import thread_map
 from gpucad.calcium.anatomy.atlas import Atlas, Stage, departures
 from gpucad.calcium.anatomy.layout import POINTS, ROWS, centre_of, sphere_directions
 from gpucad.calcium.anatomy.pyramid import MAX_HU, TISSUES, UNSEEN, Level, Pyramid
@@ -125,7 +127,7 @@ def _anchor(
     def ridge(without: frozenset[int]) -> np.ndarray:
         kept = [k for k in range(FOLDS) if k not in without]
         penalty = plan.ridge * sum(len(x[k]) for k in kept) * np.eye(len(gram[0]), dtype=np.float32)
-        return solve(sum(gram[k] for k in kept) + penalty, sum(cross[k] for k in kept), assume_a="pos", check_finite=False)
+        return np.linalg.solve(sum(gram[k] for k in kept) + penalty, sum(cross[k] for k in kept))
 
     def learn(left_out: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         weights = ridge(frozenset({left_out}))
@@ -155,7 +157,8 @@ def train_atlases(patients: list[Patient], seed: int = 0) -> list[Atlas]:
     def learn(plan: Plan, locator: bool) -> list[Stage]:
         hu, moves = _samples(views, plan, locator, rng)
         fold = np.repeat(folds, hu.shape[1] // len(folds))
-        anchors = [list(map(_anchor(*pair, fold, plan, locator), range(FOLDS + 1))) for pair in zip(hu, moves, strict=True)]
+        with threadpool_limits(None if locator else 1):
+            anchors = thread_map(lambda i: list(map(_anchor(hu[i], moves[i], fold, plan, locator), range(FOLDS + 1))), range(len(hu)))
         return [
             Stage(plan.cell_mm, plan.offsets, *(np.array(part, np.float32) for part in zip(*each, strict=True)))
             for each in zip(*anchors, strict=True)

@@ -1,20 +1,17 @@
 """Making and caching each patient's simulated and real cases."""
 
 import zlib
-from concurrent.futures import ProcessPoolExecutor
-from multiprocessing import get_context
 from pathlib import Path
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from gpucad import RefusedError, Rule
-from gpucad.backends.threads import limit_threads, thread_count
 from gpucad.calcium.anatomy.atlas import Atlas
 from gpucad.calcium.cases import Case
 from gpucad.calcium.references import marked_reference
 from gpucad.calcium.survey import survey
 from training.patients import Patient
+from training.processes import in_processes
 from training.variants import CPU, chest_of, variant
 
 COUNTS = {"train": (56, 32), "test": (12, 6)}
@@ -23,8 +20,6 @@ COUNTS = {"train": (56, 32), "test": (12, 6)}
 
 def _make(patient: Patient, atlas_path: Path, folder: Path) -> list[str]:
     """Write a patient's cases, found with an atlas that never saw the patient. Returns the refusals."""
-    limit_threads(1)
-    threadpool_limits(1)
     atlas, refusals = Atlas.load(atlas_path), []
     chest = chest_of(patient, atlas)
 
@@ -48,9 +43,8 @@ def _make(patient: Patient, atlas_path: Path, folder: Path) -> list[str]:
 
 
 def make_cases(patients: list[Patient], atlas_paths: list[Path], folder: Path) -> list[str]:
-    with ProcessPoolExecutor(thread_count(), get_context("spawn")) as pool:
-        jobs = [pool.submit(_make, patient, atlas_paths[patient.fold], folder) for patient in patients]
-        return [refusal for job in jobs for refusal in job.result()]
+    jobs = [(patient, atlas_paths[patient.fold], folder) for patient in patients]
+    return [refusal for refusals in in_processes(_make, jobs) for refusal in refusals]
 
 
 def load_cases(folder: Path, use: str) -> list[Case]:

@@ -8,19 +8,18 @@ from scipy.spatial.transform import Rotation
 
 from gpucad import Rule, Scan
 from gpucad.backends import get_backend
-from gpucad.calcium.anatomy.aorta import Tube, trace_tube
+from gpucad.calcium.anatomy.aorta import DIRECTIONS, Tube, trace_tube
 from gpucad.calcium.anatomy.atlas import Atlas
-from gpucad.calcium.anatomy.heart import heart_rings
 from gpucad.calcium.anatomy.layout import ROWS, centre_of, resample
 from gpucad.calcium.anatomy.pyramid import Level, Pyramid
-from gpucad.calcium.anatomy.surface import Surface, unit
+from gpucad.calcium.anatomy.surface import unit
 from gpucad.calcium.cases import OTHER, UNSURE, Reference, class_of
 from gpucad.calcium.references import marked_reference
 from gpucad.calcium.slabs import AIR_HU, to_slabs
 from gpucad.calcium.survey import survey
 from gpucad.scan import regrid, spacing_of, transform
 from gpucad.simulate.deposits import Heart, disease
-from gpucad.simulate.imaging import Scanner, insert, noise
+from gpucad.simulate.imaging import Scanner, add_motion_rims, insert, noise
 from gpucad.simulate.truth import reference_of
 from training.patients import Patient
 
@@ -48,7 +47,7 @@ def _grid(shape: tuple[int, ...], affine: np.ndarray) -> list[np.ndarray]:
 
 
 def _true_heart(patient: Patient, level: Level) -> Heart:
-    """The trace, with the aorta's wall halfway to its visible edge, and courses that stray into lung drawn back."""
+    """The trace, with the aorta's wall halfway to its visible edge, and courses that stray to the lung drawn back."""
     tubes = []
     for name, radius in (("ascending", 17), ("descending", 12.5)):
         edge = trace_tube(level, patient.shape[ROWS[name]], (4, 4), radius)
@@ -58,9 +57,9 @@ def _true_heart(patient: Patient, level: Level) -> Heart:
     courses = {}
     for name, points in patient.trace["courses"].items():
         line = resample(np.array(points, float), 50)
-        tries = line + np.arange(7)[:, None, None] * unit(centre_of(patient.shape) - line)
-        steps = np.argmax(level.at(tries) > -150, axis=0)
-        courses[name] = line + ndimage.gaussian_filter1d(steps + 1.0 * (steps > 0), 1)[:, None] * (tries[1] - line)
+        tries = line + np.arange(8)[:, None, None] * unit(centre_of(patient.shape) - line)
+        steps = np.argmax(level.around(tries, 2.5 * DIRECTIONS[::4]).min(axis=-1) > -350, axis=0)
+        courses[name] = line + ndimage.gaussian_filter1d(steps * 1.0, 1)[:, None] * (tries[1] - line)
     return Heart(patient.shape, courses, *tubes)
 
 
@@ -68,7 +67,7 @@ def _without_contrast(hu: np.ndarray, affine: np.ndarray, heart: Heart, rng: np.
     """Level everything brighter than blood, except the chest wall in front and the spine behind."""
     z, y, x = _grid(hu.shape, affine)
     coarse = np.stack(np.broadcast_arrays(x[..., ::4], y[:, ::4], z), axis=-1)
-    outside = Surface.of_rings(heart_rings(heart.shape)).nearest(coarse.reshape(-1, 3))[0].reshape(coarse.shape[:3])
+    outside = heart.sac.nearest(coarse.reshape(-1, 3))[0].reshape(coarse.shape[:3])
     outside = outside.repeat(4, 1).repeat(4, 2)[:, : hu.shape[1], : hu.shape[2]]
     aorta = heart.descending.centre_at(z.ravel())[:, None, None]
     wall = (outside > 5) & (y < heart.ascending.centres[:, 1].min() - 24)
@@ -158,7 +157,10 @@ def variant(chest: Chest, rng: np.random.Generator) -> tuple[Scan, Reference]:
     blur = rng.uniform(0.3, 0.5) if sharp else rng.uniform(0.4, 0.6) if gated else rng.uniform(0.5, 0.85)
     scanner = Scanner(blur, rng.uniform(0.2, 0.7) * sharp, rng.uniform(0, 1.5) if gated else rng.uniform(1, 7))
     deposits = disease(chest.heart, rng)
-    owner = insert(hu, affine, deposits, scanner, rng)
+    if rng.random() < (0.3 if gated else 0.8):
+        sac = chest.heart.sac.points
+        add_motion_rims(hu, affine, sac[rng.integers(len(sac), size=rng.integers(5, 70))], rng)
+    owner, added = insert(hu, affine, deposits, scanner, rng)
     if rng.random() < 0.7 or not chest.is_real:
         sd = np.exp(rng.uniform(np.log(15), np.log(75)) if sharp else rng.uniform(np.log(8), np.log(36)))
         # Noise is worst where the liver and arms thicken the body.
@@ -175,4 +177,4 @@ def variant(chest: Chest, rng: np.random.Generator) -> tuple[Scan, Reference]:
     increment = spacing_of(affine)[0]
     stretch[2] = np.clip(stretch[2] * increment, 2.45, 4.95) / increment
     change[:3, :3] = Rotation.from_rotvec(rng.normal(0, [3, 3, 6]), degrees=True).as_matrix() * stretch
-    return Scan(hu, change @ affine), reference_of(hu, kind, inserted)
+    return Scan(hu, change @ affine), reference_of(hu, kind, added)

@@ -12,7 +12,10 @@ _limit = 8
 
 def limit_threads(count: int) -> None:
     """For a process that shares the cores with others."""
+    from threadpoolctl import threadpool_limits
+
     global _limit
+    threadpool_limits(max(count, 1))
     _limit = max(count, 1)
 
 

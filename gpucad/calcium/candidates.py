@@ -10,7 +10,7 @@ from gpucad.calcium.anatomy.surface import unit
 from gpucad.calcium.objects import Objects
 from gpucad.calcium.region import Region
 
-HEART_MARGIN_MM, AORTA_MARGIN_MM, ZONE_CELL_MM = 10.0, 3.0, 4.0
+HEART_MARGIN_MM, AORTA_MARGIN_MM, ZONE_CELL_MM = 13.0, 3.0, 4.0
 WHOLE_UP_TO_MM3 = 3000.0
 """A larger object, such as the skeleton, keeps only its voxels in the zone. Nothing in the zone is dropped for size."""
 UNCUT_MM3, UNCUT_SPREAD_MM = 80.0, 3.5
@@ -39,7 +39,7 @@ class Zone:
         self.cell = np.rint(ZONE_CELL_MM / region.slabs.spacing_mm).clip(1).astype(int)
         self.grid = np.zeros(-(-np.array(region.shape) // self.cell), bool)
         heart, aorta = anatomy.heart, anatomy.aorta
-        self._paint(heart.points + np.linspace(0, HEART_MARGIN_MM, 3)[:, None, None] * unit(heart.areas))
+        self._paint(heart.points + np.linspace(0, HEART_MARGIN_MM, 4)[:, None, None] * unit(heart.areas))
         for axis in (2, 1, 0):
             backwards = np.flip(np.maximum.accumulate(np.flip(self.grid, axis), axis), axis)
             self.grid = np.maximum.accumulate(self.grid, axis) & backwards
@@ -75,9 +75,9 @@ def _select(objects: Objects, region: Region, zone: Zone | None, marked: np.ndar
     return index[kept], owner[kept]
 
 
-def _touching(index: np.ndarray, region: Region) -> list[tuple[np.ndarray, np.ndarray]]:
+def touching(index: np.ndarray, shape: tuple[int, ...]) -> list[tuple[np.ndarray, np.ndarray]]:
     """For each of NEIGHBOURS, the pairs among the sorted voxels that lie that far apart."""
-    _, ny, nx = region.shape
+    _, ny, nx = shape
     # In a frame with an empty row and column, neighbours never wrap.
     framed = index + index // nx + index // (ny * nx) * (nx + 1)
     pairs = []
@@ -117,7 +117,7 @@ def find_candidates(
     spread = np.trace(spread_mm2(statistics, region), axis1=1, axis2=2)
     cut = np.flatnonzero(((object_mm3 > UNCUT_MM3) | (spread > UNCUT_SPREAD_MM**2))[owner])
 
-    pairs = _touching(index[cut], region)
+    pairs = touching(index[cut], region.shape)
     summit = _summits(region.take(region.smooth, index[cut]), pairs)
     cells = (region.zyx(index[cut]) + region.low) // np.rint(GRID_MM / slabs.spacing_mm).clip(1).astype(int)
     large = np.bincount(summit)[summit] * slabs.voxel_mm3 > MAX_PART_MM3
@@ -137,8 +137,8 @@ def find_candidates(
 
 def part_statistics(candidates: Candidates, region: Region) -> Statistics:
     """Statistics of each part, in the region's own indices."""
-    zyx = np.stack(np.unravel_index(candidates.index, region.slabs.hu.shape), axis=-1) - region.low
-    index, part = np.ravel_multi_index(tuple(zyx.T), region.shape), candidates.part
+    index, part = region.from_slabs(candidates.index), candidates.part
+    zyx = region.zyx(index)
     breaks = (np.diff(index, prepend=-2) != 1) | (np.diff(part, prepend=-1) != 0) | (zyx[:, 2] == 0)
     first = np.flatnonzero(breaks)
     pieces, piece = np.unique(part[first] * region.shape[0] + zyx[first, 0], return_inverse=True)

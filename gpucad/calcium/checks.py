@@ -72,8 +72,9 @@ def check_blood(anatomy: Anatomy) -> None:
         hu = level.at(points)
         return float(np.percentile(hu[hu != UNSEEN], percent)) if np.any(hu != UNSEEN) else 40.0
 
-    aorta = max(percentile(tube.centres, 50) for tube in (anatomy.ascending, anatomy.descending))
-    blood, brightest = percentile(interior(anatomy), 50), percentile(interior(anatomy), 85)
+    # Heavy calcium or metal can brighten one aorta or a corner of the heart. Contrast fills both, or whole chambers.
+    aorta = min(percentile(tube.centres, 50) for tube in (anatomy.ascending, anatomy.descending))
+    blood, brightest = percentile(interior(anatomy), 50), percentile(interior(anatomy), 72)
     if max(aorta, blood) > MAX_BLOOD_HU or brightest > MAX_CHAMBER_HU:
         raise RefusedError(
             f"it is a contrast scan: the blood measures {max(aorta, brightest):.0f} HU, and calcium cannot be told from "

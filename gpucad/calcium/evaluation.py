@@ -1,12 +1,13 @@
 """Comparing what a model finds with a reference standard."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from gpucad.backends import Backend
-from gpucad.calcium.cases import AORTA, UNSURE, Case
+from gpucad.calcium.cases import AORTA, UNSURE, Case, Reference
+from gpucad.calcium.slabs import Grid
 from gpucad.calcium.lesions import agatston_scores, judge
 from gpucad.calcium.model import CalciumModel
 from gpucad.calcium.scoring import ARTERIES, Rule, risk_category
@@ -34,6 +35,18 @@ class Outcome:
     """The probability of every candidate lesion that holds no true voxel."""
     false_mm3: float
 
+    def of_inserted(self) -> "Outcome":
+        """Without the patient's own lesions, which every simulated copy of the scan repeats. Scores stay whole."""
+        per_lesion = ("true_kind", "true_mm3", "true_simulated", "found_mm3", "found_at", "named_right")
+        return replace(self, **{name: getattr(self, name)[self.true_simulated] for name in per_lesion})
+
+
+def true_scores(reference: Reference, grid: Grid, backend: Backend) -> np.ndarray:
+    """The Agatston score of each of the reference's lesions, or 0 for one that is not surely coronary."""
+    coronary = (reference.kind >= 0) & (reference.kind < AORTA)
+    lesion = np.where(coronary[reference.lesion], reference.lesion, -1)
+    return agatston_scores(reference.index, reference.hu, lesion, coronary, grid, Rule(), backend)
+
 
 def compare(case: Case, model: CalciumModel, backend: Backend) -> Outcome:
     """Lesions that score 0, and whatever the reference is unsure of, are left out of both sides."""
@@ -46,11 +59,10 @@ def compare(case: Case, model: CalciumModel, backend: Backend) -> Outcome:
     unsure = ~holds_true & (np.bincount(lesion, kind == UNSURE, count) > 0)
     counted = np.where(unsure[lesion] | (kind == UNSURE) | (lesions.probability[lesion] < 0.01), -1, lesion)
     scores = agatston_scores(found.index, found.hu, counted, lesions.coronary, grid, rule, backend)
-    coronary = (reference.kind >= 0) & (reference.kind < AORTA)
-    true_scores = agatston_scores(reference.index, reference.hu, np.where(coronary[reference.lesion], reference.lesion, -1), coronary, grid, rule, backend)
+    truth = true_scores(reference, grid, backend)
 
     accepted = (lesions.coronary & (scores > 0))[lesion] & (counted >= 0)
-    sizes, wanted = np.bincount(reference.lesion, minlength=len(coronary)), np.flatnonzero(true_scores > 0)
+    sizes, wanted = np.bincount(reference.lesion, minlength=len(truth)), np.flatnonzero(truth > 0)
     found_at, found_voxels, named_right = [], [], []
     for number in wanted:
         mine = true_lesion == number
@@ -63,7 +75,7 @@ def compare(case: Case, model: CalciumModel, backend: Backend) -> Outcome:
         case.id,
         case.patient,
         float(scores[lesions.coronary].sum()),
-        float(true_scores.sum()),
+        float(truth.sum()),
         reference.kind[wanted],
         sizes[wanted] * case.voxel_mm3,
         reference.simulated[wanted],

@@ -13,7 +13,7 @@ from gpucad.calcium.anatomy.surface import unit
 from gpucad.calcium.candidates import Candidates, part_statistics, spread_mm2
 from gpucad.calcium.region import Noise, Region
 from gpucad.calcium.scoring import ARTERIES
-from gpucad.calcium.surroundings import surroundings
+from gpucad.calcium.surroundings import lung_contact, surroundings
 
 PAPER_COUNT = 64
 VERSION = 1
@@ -123,8 +123,9 @@ def describe(candidates: Candidates, objects: Statistics, region: Region, anatom
         **{f"object_log_axis{i + 1}": np.log(object_axes[:, 2 - i].clip(max=400))[owner] for i in range(3)},
         **_place(centre, anatomy),
         **surroundings(region, peak, outward, from_aorta),
+        **lung_contact(region, region.from_slabs(candidates.index), candidates.part),
     }
-    pooled = ("to_course", "near_heart_surface", "near_aortic_wall", "to_mitral_ring", "rays_to_fat", "to_lung")
+    pooled = ("to_course", "near_heart_surface", "near_aortic_wall", "to_mitral_ring", "rays_to_fat", "touches_lung_3.2")
     ours |= _of_whole_object(candidates, parts.count, {name: ours[name] for name in pooled})
     columns = paper | ours
     return Features(tuple(columns), np.stack(list(columns.values()), axis=1).astype(np.float32))

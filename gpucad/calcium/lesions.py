@@ -9,6 +9,7 @@ from gpucad.calcium.candidates import Candidates
 from gpucad.calcium.features import Features
 from gpucad.calcium.model import NAMES, CalciumModel
 from gpucad.calcium.scoring import ARTERIES, CORONARY, Rule, voxel_weights
+from gpucad.calcium.slabs import Grid
 from gpucad.learn.classifiers import logistic
 
 COUPLING_MM = 2.0
@@ -79,14 +80,11 @@ def agatston_scores(
     hu: np.ndarray,
     lesion: np.ndarray,
     coronary: np.ndarray,
-    grid: tuple[tuple[int, ...], float, float],
+    grid: Grid,
     rule: Rule,
     backend: Backend,
 ) -> np.ndarray:
-    """Each lesion's score. Coronary voxels form their pieces together, and never with other voxels.
-
-    `grid` is the slabs' shape, pixel area and voxel volume.
-    """
+    """Each lesion's score. Coronary voxels form their pieces together, and never with other voxels."""
     shape, pixel_mm2, voxel_mm3 = grid
     scores = np.zeros(len(coronary))
     for side in (coronary, ~coronary):

@@ -68,6 +68,10 @@ class Region:
         """The slabs' flat index of the same voxels."""
         return np.ravel_multi_index(tuple((self.zyx(index) + self.low).T), self.slabs.hu.shape)
 
+    def from_slabs(self, index: np.ndarray) -> np.ndarray:
+        zyx = np.unravel_index(index, self.slabs.hu.shape)
+        return np.ravel_multi_index(tuple(axis - low for axis, low in zip(zyx, self.low, strict=True)), self.shape)
+
     def nearest(self, points_mm: np.ndarray) -> np.ndarray:
         """The flat index of the voxel nearest to each point."""
         zyx = np.rint(self.slabs.index(points_mm)).astype(np.intp) - self.low

@@ -15,6 +15,7 @@ CORONARY = (*ARTERIES, "coronary")
 """The labels that count in the totals. In labels.nii.gz they are 1 to 5."""
 WEIGHT_STEPS_HU = (200, 300, 400)
 CATEGORY_LIMITS = (10, 100, 400)
+DRS_LIMITS = (100, 300)
 
 
 @dataclass(frozen=True)
@@ -84,5 +85,5 @@ def cac_drs(agatston: float, arteries: int | None) -> str:
     >>> cac_drs(0, 0), cac_drs(99.9, 1), cac_drs(100, 3), cac_drs(300, None)
     ('A0', 'A1/N1', 'A2/N3', 'A3')
     """
-    grade = (agatston > 0) + sum(round(agatston, 6) >= limit for limit in (100, 300))
+    grade = (agatston > 0) + sum(round(agatston, 6) >= limit for limit in DRS_LIMITS)
     return f"A{grade}/N{arteries}" if grade and arteries else f"A{grade}"

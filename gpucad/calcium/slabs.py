@@ -16,6 +16,8 @@ THIN_BELOW_MM = 2.4
 MAX_INCREMENT_MM = 5.0
 PIXEL_RANGE_MM = (0.1, 2.0)
 AIR_HU = -1024
+Grid = tuple[tuple[int, ...], float, float]
+"""The slabs' shape, pixel area and voxel volume: all that scoring needs of their geometry."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,6 +46,10 @@ class Slabs:
     @property
     def voxel_mm3(self) -> float:
         return self.pixel_mm2 * self.increment_mm
+
+    @property
+    def grid(self) -> Grid:
+        return self.hu.shape, self.pixel_mm2, self.voxel_mm3
 
     @property
     def averaged(self) -> bool:

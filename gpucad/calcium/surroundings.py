@@ -11,6 +11,7 @@ STEPS_MM = (-10, -6, -3, 3, 6, 10)
 _ANGLES = np.linspace(0, 2 * np.pi, 16, endpoint=False)
 RAYS = np.stack([np.cos(_ANGLES), np.sin(_ANGLES), 0 * _ANGLES], axis=1)
 SPHERE = sphere_directions(24)
+CONTACT_MM = (1.6, 3.2)
 LUNG_HU, DENSE_HU = -300, 150
 
 
@@ -56,4 +57,18 @@ def surroundings(region: Region, peak: np.ndarray, outward: np.ndarray, from_aor
     columns["fat_on_both_sides"] = np.minimum(_fat(darkest), np.roll(_fat(darkest), len(RAYS) // 2, axis=1)).mean(axis=1)
     to_lung = [np.where(hu.min(axis=2) < LUNG_HU, radii, 20) for hu, radii in ((rings, RADII_MM), (shells, SHELLS_MM))]
     columns["to_lung"] = np.log(np.hstack(to_lung).min(axis=1))
+    # A moving edge leaves a bright rim in the heart, and beside it a patch darker than any lung.
+    columns["darkest_near"] = rings[:, :4].min(axis=(1, 2)).clip(max=-600)
+    columns["darkest_less_far"] = columns["darkest_near"] - rings[:, 4:].min(axis=(1, 2)).clip(max=-600)
+    return columns
+
+
+def lung_contact(region: Region, index: np.ndarray, part: np.ndarray) -> dict[str, np.ndarray]:
+    """The share of each part's voxels that have lung just beside them, and of those that have fat."""
+    count, columns = np.bincount(part), {}
+    for reach in CONTACT_MM:
+        steps = np.rint(RAYS[::2, 1::-1] * reach / region.slabs.spacing_mm[1:]).astype(int) @ [region.shape[2], 1]
+        darkest = region.take(region.hu, (steps[:, None] + index).clip(0, region.hu.size - 1)).min(axis=0)
+        columns[f"touches_lung_{reach:g}"] = np.bincount(part, darkest < LUNG_HU) / count
+        columns[f"touches_fat_{reach:g}"] = np.bincount(part, _fat(darkest)) / count
     return columns

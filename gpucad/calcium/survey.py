@@ -45,8 +45,8 @@ def _searched_box(anatomy: Anatomy | None, marks: np.ndarray) -> np.ndarray:
     if anatomy is None:
         return _box(marks, MARK_CONTEXT_MM) if len(marks) else np.zeros((2, 3))
     box = _box(np.vstack([_box(anatomy.heart.box, HEART_CONTEXT_MM), _box(anatomy.aorta.box, AORTA_CONTEXT_MM)]), 0)
-    # Marks well inside the box leave it as it is, so that they select from the same candidates as a run without them.
-    outside = marks[np.any((marks < box[0] + 8) | (marks > box[1] - 8), axis=1)]
+    # Marks inside the box leave it as it is, so that they select from the same candidates as a run without them.
+    outside = marks[np.any((marks < box[0] - 3) | (marks > box[1] + 3), axis=1)]
     return _box(np.vstack([box, outside - MARK_CONTEXT_MM, outside + MARK_CONTEXT_MM]), 0)
 
 

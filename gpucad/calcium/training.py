@@ -8,6 +8,7 @@ import numpy as np
 import gpucad
 from gpucad.backends import Backend
 from gpucad.calcium.cases import AORTA, CLASSES, UNSURE, Case
+from gpucad.calcium.evaluation import Outcome, compare
 from gpucad.calcium.features import PAPER_COUNT
 from gpucad.calcium.model import NAMES, CalciumModel
 from gpucad.errors import RefusedError
@@ -66,11 +67,6 @@ def train_namer(samples: Samples) -> tuple[tuple[str, ...], Scaler]:
 
 
 def train_detector(samples: Samples, strategy: str, feature_set: str, backend: Backend) -> tuple[tuple[str, ...], Scaler]:
-    if not has_both_classes(samples):
-        raise RefusedError(
-            f"there are {samples.coronary.sum()} coronary and {np.sum(~samples.coronary)} other objects to learn from, "
-            f"and training needs {MIN_PER_CLASS} of each. Add scans of the missing class."
-        )
     names, x = samples.columns(feature_set)
     return names, strategies.train(strategy, x, samples.coronary, samples.patient, backend)
 
@@ -101,8 +97,29 @@ def provenance(samples: Samples, strategy: str, feature_set: str, backend: Backe
 
 def train_model(cases: Sequence[Case], strategy: str, feature_set: str, base: CalciumModel, backend: Backend) -> CalciumModel:
     """A new detector. Arteries are still named by `base`, since few references name enough of each."""
+    check_classes(cases)
     samples = Samples.of(cases)
     names, detector = train_detector(samples, strategy, feature_set, backend)
     sigmoid = calibrate(samples, strategy, feature_set, backend)
     record = provenance(samples, strategy, feature_set, backend)
     return CalciumModel(names, detector, sigmoid, base.namer_feature_names, base.namer, record)
+
+
+def check_classes(cases: Sequence[Case]) -> None:
+    """Refuse cases of one class only, with each one's count."""
+    if not has_both_classes(Samples.of(cases)):
+        counts = [(case.id, Samples.of([case]).coronary) for case in cases[:30]]
+        rows = "".join(f"\n  {name}: {kind.sum()} coronary, {np.sum(~kind)} other" for name, kind in counts)
+        raise RefusedError(f"the references give one class only, and training needs {MIN_PER_CLASS} objects of each. Add scans of the other.{rows}")
+
+
+def cross_validate(
+    cases: Sequence[Case], folds: int, strategy: str, feature_set: str, base: CalciumModel, backend: Backend
+) -> list[Outcome]:
+    """Each case's outcome under a model trained without its patient."""
+    patients = np.array([case.patient for case in cases])
+    if folds > len(set(patients)):
+        raise RefusedError(f"there are {len(set(patients))} patients, too few for {folds} folds. Ask for fewer.")
+    fold = group_folds(patients, np.array([Samples.of([case]).coronary.sum() for case in cases]), folds)
+    models = [train_model([c for c, f in zip(cases, fold, strict=True) if f != k], strategy, feature_set, base, backend) for k in range(folds)]
+    return [compare(case, models[k], backend) for case, k in zip(cases, fold, strict=True)]

@@ -1,14 +1,16 @@
-"""Reading input files. Nothing outside this package opens one."""
+"""Reading input files, and writing bytes safely. Nothing outside this package opens a scan or a table."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
 from pathlib import Path
 
 from gpucad.errors import RefusedError, naming
 from gpucad.io.volumes import is_volume_file, read_volume
 from gpucad.scan import Scan
 
-__all__ = ["read_scan", "scans_in"]
+__all__ = ["first_accepted", "read_scan", "scans_in"]
+T = TypeVar("T")
 
 
 def scans_in(path: str | os.PathLike[str], *, series: str | None = None, purpose: str = "calcium") -> Iterator[Scan]:
@@ -32,3 +34,19 @@ def read_scan(path: str | os.PathLike[str], *, series: str | None = None, purpos
     `series`. Raises `RefusedError`, with the cause, for anything that is not one whole volume.
     """
     return next(scans_in(path, series=series, purpose=purpose))
+
+
+def first_accepted(scans: Iterable[Scan], work: Callable[[Scan], T]) -> T:
+    """Work on a study's best series, and on the next if it is refused, since contrast often shows only in the pixels."""
+    refusals: list[RefusedError] = []
+    try:
+        for scan in scans:
+            try:
+                with naming(scan.info.source):
+                    return work(scan)
+            except RefusedError as refusal:
+                refusals.append(refusal)
+    except RefusedError:
+        if not refusals:
+            raise
+    raise refusals[0]

@@ -1,0 +1,1 @@
+"""Writers: JSON, masks, pages, plots and DICOM objects."""

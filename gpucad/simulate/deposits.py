@@ -1,18 +1,20 @@
 """Shapes of calcium and metal in and round a heart, as chains of blobs."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
 from gpucad.calcium.anatomy.aorta import Tube
 from gpucad.calcium.anatomy.layout import ARTERY_OF_COURSE, ROWS, arc_lengths, centre_of, interpolate, mitral_ring, resample
-from gpucad.calcium.anatomy.surface import unit
+from gpucad.calcium.anatomy.surface import Surface, unit
+from gpucad.calcium.anatomy.heart import heart_rings
 
 # For each course: its share of plaques, the mean distance of one from its start, its radius there, and its motion.
 COURSES = {
     "LM": (0.09, 20.0, 2.1, 0.5),
-    "LAD": (0.29, 32.0, 1.8, 0.6),
-    "D1": (0.06, 14.0, 1.1, 0.6),
+    "LAD": (0.27, 32.0, 1.8, 0.6),
+    "D1": (0.08, 14.0, 1.1, 0.6),
     "LCX": (0.18, 30.0, 1.6, 0.8),
     "OM1": (0.05, 14.0, 1.1, 0.8),
     "RCA": (0.29, 75.0, 1.8, 1.3),
@@ -28,6 +30,10 @@ class Heart:
     courses: dict[str, np.ndarray]
     ascending: Tube
     descending: Tube
+
+    @cached_property
+    def sac(self) -> Surface:
+        return Surface.of_rings(heart_rings(self.shape))
 
     def clearance(self, points: np.ndarray) -> np.ndarray:
         """Each point's distance from the nearest coronary course."""
@@ -56,11 +62,24 @@ def _densities(count: int, rng: np.random.Generator, low: float = 260, high: flo
     return np.exp(rng.uniform(np.log(low), np.log(high)) + rng.normal(0, 0.25, count))
 
 
+def _another_branch(heart: Heart, name: str, rng: np.random.Generator) -> np.ndarray:
+    """A diagonal or marginal that leaves its parent elsewhere, at the same depth under the pericardium."""
+    line, parent = heart.courses[name], heart.courses[ARTERY_OF_COURSE[name]]
+    arc = arc_lengths(parent)
+    moved = line - line[0] + interpolate(rng.uniform(0, 0.6 * arc[-1], 1), arc, parent)
+    depth = heart.sac.nearest(line)[0]
+    freedom = (arc_lengths(line) / 10).clip(0, 1)[:, None]
+    for _ in range(2):
+        now, outward = heart.sac.nearest(moved)
+        moved = moved + freedom * (depth - now)[:, None] * outward
+    return moved
+
+
 def plaque(heart: Heart, rng: np.random.Generator, burden: float, course: str | None = None) -> Deposit:
     """Calcium in a coronary's wall: a speck at a `burden` of 0, a long or encircling plate at 1."""
     name = course or str(rng.choice(list(COURSES), p=[facts[0] for facts in COURSES.values()]))
     _, reach, radius, mobility = COURSES[name]
-    line = heart.courses[name]
+    line = _another_branch(heart, name, rng) if name in ("D1", "OM1") and rng.random() < 0.7 else heart.courses[name]
     arc = arc_lengths(line)
     length = min(np.exp(rng.normal(0.7 + 2.0 * burden, 0.7)), 0.8 * arc[-1], 45)
     clear = 2.0 if name in ("LM", "RCA") else 0.5  # The first millimetres of these are the aorta's wall.

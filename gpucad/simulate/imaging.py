@@ -46,8 +46,8 @@ def _smeared(points: np.ndarray, mass: np.ndarray, length_mm: float, rng: np.ran
 
 def insert(
     hu: np.ndarray, affine: np.ndarray, deposits: list[Deposit], scanner: Scanner, rng: np.random.Generator
-) -> np.ndarray:
-    """Add deposits to a float volume, in place. Returns which deposit each voxel belongs to, or -1."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Add deposits to a float volume, in place. Returns each voxel's deposit, or -1, and the HU that were added."""
     spacing, to_index = spacing_of(affine), np.linalg.inv(affine)
     owner, strongest = np.full(hu.shape, -1, np.int16), np.full(hu.shape, VISIBLE_HU, np.float32)
     added = np.zeros_like(hu)
@@ -75,7 +75,29 @@ def insert(
     touched = np.nonzero(added)
     # A deposit lies in a vessel's wall or other tissue, which takes the place of the fat or lung that was there.
     hu[touched] += added[touched] + (added[touched] / 300).clip(0, 0.8) * (20 - hu[touched]).clip(0)
-    return owner
+    return owner, added
+
+
+def add_motion_rims(hu: np.ndarray, affine: np.ndarray, near_mm: np.ndarray, rng: np.random.Generator) -> None:
+    """Where the heart's edge moves against lung, draw a bright rim inside it and a dark patch outside, in place."""
+    spacing = spacing_of(affine)[1:]
+    for z, *centre in np.rint(transform(np.linalg.inv(affine), near_mm)).astype(int):
+        box = tuple(slice(max(at - reach, 0), max(at + reach, 0)) for at, reach in zip(centre, (18 / spacing).astype(int), strict=True))
+        if not 0 <= z < len(hu) or min(hu[z][box].shape) < 8:
+            continue
+        patch = hu[z][box]
+        lung = patch < -400
+        if not 0.08 < lung.mean() < 0.8:
+            continue
+        depth = ndimage.distance_transform_edt(~lung, spacing) - ndimage.distance_transform_edt(lung, spacing)
+        # Rims are brightest in the corners, where lung is wedged between two structures.
+        edge = np.argwhere((depth > 0) & (depth < 1.5))
+        liking = np.exp(-8 * ndimage.gaussian_filter(lung * 1.0, 3 / spacing)[tuple(edge.T)])
+        away = (np.indices(patch.shape).T - edge[rng.choice(len(edge), p=liking / liking.sum())]).T * spacing[:, None, None]
+        along = np.exp(-0.5 * np.sum(away**2, axis=0) / rng.uniform(1.5, 6) ** 2)
+        height, width = np.exp(rng.uniform(np.log(120), np.log(520))), rng.uniform(1.2, 3.5)
+        rim = np.exp(-(depth - 0.7).clip(0) / width) * (depth > 0) - rng.uniform(0.4, 1.2) * np.exp(depth.clip(max=0) / 5) * (depth < 0)
+        patch += height * along * ndimage.gaussian_filter(rim, 0.5 / spacing)
 
 
 def noise(shape: tuple[int, ...], spacing: np.ndarray, grain_mm: float, rng: np.random.Generator) -> np.ndarray:

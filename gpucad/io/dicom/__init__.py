@@ -30,7 +30,8 @@ def _read_stack(stack: Stack, damaged: list[Damaged], name: str, choice: str) ->
     tags = stack.tags
     folders = {_folder(frame.source) for frame in stack.frames}
     for file in damaged:  # It may be the first or last slice, which leaves no gap to notice.
-        if file.series_uid == tags["SeriesInstanceUID"] or (not file.series_uid and _folder(file.source) in folders):
+        beside = _folder(file.source) in folders and tags["SeriesInstanceUID"].startswith(file.series_uid)
+        if beside or file.series_uid == tags["SeriesInstanceUID"] != "":
             raise _cut_off(file)
     affine, index = stack.geometry()
     every = np.arange(index[-1] + 1)

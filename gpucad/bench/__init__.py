@@ -1,0 +1,1 @@
+"""Timing gpucad, and its peers, on this machine."""

@@ -1,0 +1,63 @@
+"""Reasons for a person to look at a scored scan."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from gpucad.calcium.checks import share_in_view
+from gpucad.calcium.result import Lesion
+from gpucad.calcium.scoring import CORONARY, cac_drs, risk_category
+from gpucad.calcium.survey import Survey
+from gpucad.results import Flag
+from gpucad.scan import Scan
+
+SURE = 0.8
+METAL_HU = 2500
+HIGH_NOISE_HU = 35
+THICK_MM = 3.5
+STANDARD_KV = 120
+DOUBTFUL_LIKENESS = 0.66
+WHOLLY_IN_VIEW = 0.93
+
+
+def _uncertain(lesions: list[Lesion]) -> Iterator[Flag]:
+    low, high = (sum(lesion.agatston for lesion in lesions if lesion.probability >= cut) for cut in (SURE, 1 - SURE))
+    if (risk_category(low), cac_drs(low, None)) != (risk_category(high), cac_drs(high, None)):
+        message = f"Uncertain lesions put the score between {low:.0f} and {high:.0f}, which spans two categories."
+        yield Flag("uncertain_lesion", message, review=True)
+
+
+def _of_anatomy(found: Survey, lesions: list[Lesion], marked: bool) -> Iterator[Flag]:
+    if found.anatomy is None or found.features is None:
+        return
+    in_heart = (found.features["max_hu"] >= METAL_HU) & (found.features["heart_distance"] < 0)
+    counted = any(lesion.peak_hu >= METAL_HU and lesion.label in CORONARY for lesion in lesions)
+    if counted or in_heart.any():
+        message = "There is metal in the heart, such as a stent, lead or valve. It and its streaks can pass for calcium."
+        yield Flag("metal", message, review=not marked)
+    if (share := share_in_view(found.anatomy)) < WHOLLY_IN_VIEW:
+        message = f"About {1 - share:.0%} of the coronary arteries lie outside the scan, so the score may be too low."
+        yield Flag("heart_partly_out_of_view", message, review=not marked)
+    if found.anatomy.likeness < DOUBTFUL_LIKENESS:
+        yield Flag("unusual_anatomy", "The heart is unlike those the model knows. Check its outline.", review=not marked)
+
+
+def flags_of(scan: Scan, found: Survey, lesions: list[Lesion], *, marked: bool) -> list[Flag]:
+    flags = [*_uncertain(lesions), *_of_anatomy(found, lesions, marked)]
+    if found.noise.sd > HIGH_NOISE_HU:
+        message = f"Noise is {found.noise.sd:.0f} HU. Small lesions can be missed, and the scores of others inflated."
+        flags.append(Flag("high_noise", message))
+    if np.round(found.slabs.increment_mm, 2) > THICK_MM:
+        message = f"Slices are {found.slabs.increment_mm:.3g} mm apart, not 3 mm. Small lesions are blurred away."
+        flags.append(Flag("thick_slices", message))
+    if scan.info.kvp not in (None, STANDARD_KV):
+        message = f"The tube voltage is {scan.info.kvp:g} kV. The threshold and weights are made for {STANDARD_KV} kV."
+        flags.append(Flag("unusual_voltage", message))
+    if scan.info.missing_slices:
+        flags.append(Flag("missing_slice", f"The series lacks {len(scan.info.missing_slices)} slice(s), none through the heart."))
+    flags += [
+        Flag("mark_missed", f"{hit.mark.origin}: this {hit.label} mark hits no calcium, and was passed over.")
+        for hit in found.hits
+        if hit.object < 0
+    ]
+    return flags

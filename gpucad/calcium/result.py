@@ -1,0 +1,132 @@
+"""The result of scoring one scan."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+import numpy as np
+
+from gpucad.backends import Backend
+from gpucad.calcium.scoring import ARTERIES, CORONARY, cac_drs, risk_category
+from gpucad.calcium.survey import Survey
+from gpucad.results import Flag, Seconds, millimetres
+from gpucad.scan import Scan
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Lesion:
+    point_mm: list[float]
+    """Its peak voxel, in LPS."""
+    label: str
+    probability: float
+    """That it is coronary: 1 or 0 where a mark says so."""
+    agatston: float
+    volume_mm3: float
+    mass_mg: float | None
+    peak_hu: int
+    mean_hu: float
+    artery: str
+    """Where it counts, or would if it were accepted."""
+    marks_mm: list[list[float]]
+    """The marks that select exactly this lesion."""
+
+
+@dataclass(frozen=True)
+class Totals:
+    agatston: float
+    volume_mm3: float
+    mass_mg: float | None
+
+
+@dataclass(frozen=True)
+class Detail:
+    """What writers need beyond the figures."""
+
+    scan: Scan
+    survey: Survey
+    lesion_of_voxel: np.ndarray
+    """For each of the survey's candidate voxels, its place in `lesions`, or -1."""
+    backend: Backend
+
+
+@dataclass(frozen=True)
+class CalciumResult:
+    lesions: list[Lesion]
+    """The coronary lesions by falling score, then the others that are worth listing."""
+    mass_factor: float | None
+    flags: list[Flag]
+    backend: str
+    seconds: Seconds
+    provenance: dict[str, Any]
+    detail: Detail = field(repr=False, compare=False)
+
+    def totals(self, *labels: str) -> Totals:
+        mine = [lesion for lesion in self.lesions if lesion.label in labels]
+        mass = sum((lesion.mass_mg or 0.0 for lesion in mine), 0.0) if self.mass_factor else None
+        return Totals(sum((lesion.agatston for lesion in mine), 0.0), sum((lesion.volume_mm3 for lesion in mine), 0.0), mass)
+
+    @property
+    def agatston(self) -> float:
+        return self.totals(*CORONARY).agatston
+
+    @property
+    def volume_mm3(self) -> float:
+        return self.totals(*CORONARY).volume_mm3
+
+    @property
+    def mass_mg(self) -> float | None:
+        return self.totals(*CORONARY).mass_mg
+
+    @property
+    def arteries(self) -> dict[str, Totals]:
+        return {artery: self.totals(artery) for artery in ARTERIES}
+
+    @property
+    def risk_category(self) -> int:
+        return risk_category(self.agatston)
+
+    @property
+    def cac_drs(self) -> str:
+        calcified = sum(totals.agatston > 0 for totals in self.arteries.values())
+        return cac_drs(self.agatston, None if self.totals("coronary").agatston else calcified)
+
+    @property
+    def needs_review(self) -> bool:
+        return any(flag.review for flag in self.flags)
+
+    @property
+    def anatomy(self) -> dict[str, Any]:
+        """The heart's box and the aorta's centre on each slice, all None where no heart is in view."""
+        found = self.detail.survey
+        anatomy, origin = found.anatomy, found.slabs.origin_lps
+        return {
+            "heart_box_mm": anatomy and millimetres(anatomy.heart.box + origin),
+            "ascending_aorta_mm": anatomy and millimetres(anatomy.ascending.centres + origin),
+            "descending_aorta_mm": anatomy and millimetres(anatomy.descending.centres + origin),
+            "blood_hu": found.noise.blood_hu,
+            "noise_sd": round(found.noise.sd, 1),
+        }
+
+    def labels(self) -> np.ndarray:
+        """A uint8 volume on the scan's own grid: 1 LM, 2 LAD, 3 LCX, 4 RCA, 5 coronary, 0 all else."""
+        codes = [CORONARY.index(lesion.label) + 1 if lesion.label in CORONARY else 0 for lesion in self.lesions]
+        values, found = np.array([*codes, 0], np.uint8)[self.detail.lesion_of_voxel], self.detail.survey
+        return found.slabs.to_scan_grid(found.candidates.index[values > 0], values[values > 0], self.detail.scan.voxels.shape)
+
+    def to_json(self) -> dict[str, Any]:
+        """The content of result.json."""
+        return {
+            "format_version": FORMAT_VERSION,
+            **asdict(self.totals(*CORONARY)),
+            "risk_category": self.risk_category,
+            "cac_drs": self.cac_drs,
+            "arteries": {artery: asdict(totals) for artery, totals in self.arteries.items()},
+            "aorta": asdict(self.totals("aorta")),
+            "lesions": [vars(lesion) for lesion in self.lesions],
+            "anatomy": self.anatomy,
+            "flags": [asdict(flag) for flag in self.flags],
+            "backend": self.backend,
+            "seconds": asdict(self.seconds),
+            "provenance": self.provenance,
+        }

@@ -1,0 +1,143 @@
+"""gpucad calcium ..."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from gpucad.cli import common
+from gpucad.cli.common import BackendName
+from gpucad.errors import naming
+
+if TYPE_CHECKING:
+    from gpucad.calcium.result import CalciumResult
+
+OUTPUTS = ("json", "mask", "report", "dicom")
+STRATEGIES = ("network", "1nn", "sffs-1nn", "two-stage-knn", "two-stage-svm", "ldc", "qdc")
+FEATURE_SETS = ("ours", "paper")
+
+app = common.make_app("Find and score coronary calcium in non-contrast CT.")
+Strategy = Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(STRATEGIES)}.")]
+FeatureSet = Annotated[str, typer.Option(metavar="SET", help="ours, or the paper's 64 alone (paper).")]
+Threshold = Annotated[int, typer.Option(metavar="HU", min=50, max=1000, help="Least value that counts as calcium.")]
+MinArea = Annotated[float, typer.Option(metavar="MM2", min=0, max=100, help="Least area that scores on a slice.")]
+MassFactor = Annotated[float | None, typer.Option(min=0.001, help="Calibration in mg per cm3 and HU. Default: the DICOM tag, if any.")]
+
+
+def print_result(result: "CalciumResult") -> None:
+    from gpucad.calcium.scoring import ARTERIES, CORONARY
+
+    named = [(name, (name,)) for name in CORONARY if name in ARTERIES or result.totals(name).volume_mm3]
+    rows = [
+        (name, sum(lesion.label in labels for lesion in result.lesions), *vars(result.totals(*labels)).values())
+        for name, labels in (*named, ("Total", CORONARY), ("(aorta)", ("aorta",)))
+    ]
+    common.print_table(("Artery", "Lesions", "Agatston", "Volume mm3", "Mass mg"), rows)
+    typer.echo(f"Risk category {result.risk_category} of 4, CAC-DRS {result.cac_drs}")
+    common.print_flags(result.flags)
+
+
+@app.command()
+def score(
+    scan: Annotated[Path, typer.Argument(help="A DICOM folder, zip or file, or a NIfTI, NRRD or MetaImage file.")],
+    out: common.OutFolder,
+    marks: Annotated[Path | None, typer.Option(metavar="CSV", help="Score only these objects: x_mm,y_mm,z_mm,label.")] = None,
+    scan_id: Annotated[str | None, typer.Option("--id", help="This scan's name in the marks' scan column. Default: its file name.")] = None,
+    model: common.ModelOption = None,
+    heart_mask: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own mask of the heart, in place of ours.")] = None,
+    aorta_mask: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own mask of the aorta, in place of ours.")] = None,
+    series: common.SeriesOption = None,
+    threshold: Threshold = 130,
+    min_area: MinArea = 1.0,
+    mass_factor: MassFactor = None,
+    outputs: Annotated[str, typer.Option(help=f"Any of {','.join(OUTPUTS)}.")] = "json,mask,report",
+    backend: common.BackendOption = BackendName.auto,
+) -> None:
+    """Score one scan.
+
+    Example: gpucad calcium score chest-ct/ -o out
+    """
+    wanted = common.choices(outputs, OUTPUTS, "--outputs")
+    from gpucad.calcium.pipeline import score_calcium
+    from gpucad.calcium.scoring import Rule
+    from gpucad.io.marks import marks_for_scan
+    from gpucad.report.calcium import write_calcium
+
+    with common.no_stale_result(out):
+        result = score_calcium(
+            scan,
+            backend=common.open_backend(backend),
+            marks=marks and marks_for_scan(marks, scan, scan_id),
+            model=model,
+            heart_mask=heart_mask,
+            aorta_mask=aorta_mask,
+            rule=Rule(threshold, min_area, mass_factor),
+            series=series,
+        )
+        write_calcium(result, out, wanted, scan_id)
+    if result.provenance["series_choice"]:
+        typer.echo(f"Scored {result.provenance['series_choice']}")
+    print_result(result)
+    typer.echo(f"Written to {out}")
+
+
+@app.command()
+def train(
+    manifest: common.ManifestArgument,
+    out: common.OutModel,
+    strategy: Strategy = "network",
+    features: FeatureSet = "ours",
+    cache: common.CacheOption = None,
+    backend: common.BackendOption = BackendName.auto,
+) -> None:
+    """Train a model on your own scans, with marks, label masks or COCA XML as references.
+
+    Example: gpucad calcium train manifest.csv -o model.h5 --strategy two-stage-svm
+    """
+    method = common.choice(strategy, STRATEGIES, "--strategy"), common.choice(features, FEATURE_SETS, "--features")
+    from gpucad.calcium.dataset import load_cases
+    from gpucad.calcium.model import shipped_model
+    from gpucad.calcium.training import train_model
+    from gpucad.io.output import write_whole
+
+    device = common.open_backend(backend)
+    with naming(manifest):
+        cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
+        model = train_model(cases, *method, shipped_model(), device)
+    write_whole(out, model.to_bytes(), durable=True)
+    typer.echo("Trained {strategy} on {candidates} candidates, {coronary} of them coronary.".format(**model.provenance))
+    typer.echo(f"Written to {out}")
+
+
+@app.command()
+def evaluate(
+    manifest: common.ManifestArgument,
+    out: common.OutFolder,
+    model: common.ModelOption = None,
+    folds: common.FoldsOption = None,
+    strategy: Strategy = "network",
+    features: FeatureSet = "ours",
+    cache: common.CacheOption = None,
+    backend: common.BackendOption = BackendName.auto,
+) -> None:
+    """Measure a model against references, or cross-validate a strategy with --folds.
+
+    Example: gpucad calcium evaluate manifest.csv -o evaluation --folds 5
+    """
+    common.one_of_model_and_folds(model, folds)
+    method = common.choice(strategy, STRATEGIES, "--strategy"), common.choice(features, FEATURE_SETS, "--features")
+    from gpucad.calcium.dataset import load_cases
+    from gpucad.calcium.evaluation import compare
+    from gpucad.calcium.model import CalciumModel, shipped_model
+    from gpucad.calcium.training import cross_validate
+    from gpucad.report.calcium_evaluation import write_evaluation
+
+    device, classifier = common.open_backend(backend), CalciumModel.load(model) if model else shipped_model()
+    with naming(manifest):
+        cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
+        outcomes = cross_validate(cases, folds, *method, classifier, device) if folds else [compare(c, classifier, device) for c in cases]
+    source = {"folds": folds, "strategy": method[0], "features": method[1]} if folds else {"model_sha256": classifier.sha256}
+    summary = write_evaluation(outcomes, out, source)
+    common.print_figures(summary)
+    common.print_table(("Reference category", "Scored 1", "2", "3", "4"), [(i, *row) for i, row in enumerate(summary["category_table"], 1)])
+    typer.echo(f"Written to {out}")

@@ -1,0 +1,118 @@
+"""Options and printing that several commands share."""
+
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any, TypeVar
+
+import typer
+
+from gpucad.errors import RefusedError
+
+if TYPE_CHECKING:
+    from gpucad.backends import Backend
+    from gpucad.results import Flag
+
+T = TypeVar("T")
+
+
+class BackendName(StrEnum):
+    auto = "auto"
+    cpu = "cpu"
+    cuda = "cuda"
+
+
+BackendOption = Annotated[BackendName, typer.Option(case_sensitive=False, help="auto takes the GPU if there is one; cuda never falls back.")]
+OutFolder = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", file_okay=False, help="Folder for the results.")]
+OutModel = Annotated[Path, typer.Option("--out", "-o", metavar="MODEL.h5", dir_okay=False, help="The model file to write.")]
+ModelOption = Annotated[Path | None, typer.Option(metavar="FILE", help="A model made by `train`. Default: the shipped one.")]
+SeriesOption = Annotated[str | None, typer.Option(help="DICOM series by UID, number or description. Default: the best one.")]
+ManifestArgument = Annotated[Path, typer.Argument(help="CSV with the columns scan and reference, and perhaps id and patient.")]
+CacheOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Feature cache. Default: gpucad-cache beside the output.")]
+FoldsOption = Annotated[int | None, typer.Option(min=2, help="Train and test in this many folds, leaving out whole patients.")]
+
+
+def make_app(summary: str) -> typer.Typer:
+    # Plain help and tracebacks: Rich takes longer to import than the rest of start-up, and prints local variables.
+    return typer.Typer(help=summary, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+
+
+def choices(text: str, allowed: Sequence[str], option: str) -> list[str]:
+    """A comma-separated choice among `allowed`."""
+    chosen = [word.strip().lower() for word in text.split(",") if word.strip()]
+    if unknown := [word for word in chosen if word not in allowed]:
+        raise typer.BadParameter(f"{unknown[0]!r} is not one of {', '.join(allowed)}.", param_hint=option)
+    return chosen
+
+
+def choice(text: str, allowed: Sequence[str], option: str) -> str:
+    if len(chosen := choices(text, allowed, option)) != 1:
+        raise typer.BadParameter(f"give one of {', '.join(allowed)}.", param_hint=option)
+    return chosen[0]
+
+
+def one_of_model_and_folds(model: Path | None, folds: int | None) -> None:
+    if model and folds:
+        raise typer.BadParameter("--folds trains its own models, so it cannot go with --model.")
+
+
+def cache_for(cache: Path | None, out: Path) -> Path:
+    return cache or out.absolute().parent / "gpucad-cache"
+
+
+def open_backend(name: BackendName) -> "Backend":
+    from gpucad.backends import cuda_obstacle, get_backend
+
+    backend = get_backend(name.value)
+    why = f", since {cuda_obstacle()}" if name == BackendName.auto and cuda_obstacle() else ""
+    typer.echo(f"Backend: {backend.name} ({backend.describe()}){why}")
+    return backend
+
+
+@contextmanager
+def no_stale_result(folder: Path) -> Iterator[None]:
+    try:
+        yield
+    except RefusedError:
+        from gpucad.io.output import set_aside_result
+
+        set_aside_result(folder)
+        raise
+
+
+def progress(items: Sequence[T], label: str = "Reading") -> Iterable[T]:
+    if not sys.stderr.isatty():
+        return items
+    from rich.console import Console
+    from rich.progress import track
+
+    return track(items, label, console=Console(stderr=True), transient=True)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> None:
+    def show(cell: Any) -> str:
+        return "-" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell)
+
+    lines = [list(header), *([show(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
+    lines.insert(1, ["-" * width for width in widths])
+    for line in lines:
+        cells = (cell.ljust(w) if i < text_columns else cell.rjust(w) for i, (cell, w) in enumerate(zip(line, widths, strict=True)))
+        typer.echo("  ".join(cells).rstrip())
+
+
+def print_flags(flags: Iterable["Flag"]) -> None:
+    for flag in flags:
+        typer.echo(f"{'Review' if flag.review else 'Note'}: {flag.message}")
+
+
+def print_figures(summary: dict[str, Any]) -> None:
+    typer.echo(", ".join(f"{name} {count}" for name, count in summary["counts"].items()))
+    rows = [
+        (name, f"{figure['value']:.3f}", None if figure["low"] is None else f"{figure['low']:.3f} to {figure['high']:.3f}")
+        for name, figure in summary["figures"].items()
+        if figure["value"] is not None
+    ]
+    print_table(("Figure", "Value", "95% interval"), rows)

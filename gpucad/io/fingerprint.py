@@ -1,0 +1,34 @@
+"""Telling whether an input has changed, without reading it."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable
+from pathlib import Path
+
+
+def digest(*values: object) -> str:
+    return hashlib.sha256(json.dumps(values, default=str, sort_keys=True).encode()).hexdigest()[:32]
+
+
+def _stamp(path: str) -> tuple[object, ...]:
+    try:
+        status = os.stat(path)
+    except OSError:
+        return (os.path.basename(path),)
+    return os.path.basename(path), status.st_size, status.st_mtime_ns
+
+
+def stamp_files(paths: Iterable[str]) -> str:
+    """A digest of the files' names, sizes and times. The data file beside a detached header counts as well."""
+    files = list(paths)
+    for header in [Path(path) for path in files if path.lower().endswith((".mhd", ".nhdr"))]:
+        files += [str(header.with_suffix(suffix)) for suffix in (".raw", ".zraw", ".raw.gz", ".img")]
+    return digest([_stamp(path) for path in files])
+
+
+def stamp(path: Path) -> str:
+    """`stamp_files` of a file, or of everything in a folder."""
+    if not path.is_dir():
+        return stamp_files([str(path)])
+    return stamp_files(sorted(os.path.join(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names))

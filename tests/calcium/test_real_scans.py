@@ -1,0 +1,88 @@
+"""Real scans. The shipped models were trained on these patients: the model card has the figures that leave them out."""
+
+import csv
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+import pytest
+import SimpleITK as sitk
+
+from gpucad import RefusedError, Scan, read_scan, score_calcium
+from gpucad.bench.derivatives import correlations
+from gpucad.io.marks import Mark, marks_of, read_manifest, read_marks
+from gpucad.scan import regrid, transform
+from training.anatomy_check import against_table
+
+SCANS = ["nlst-101287", "acrin-pet-042", "lidc-0028", "lidc-0295", "4dlung-113", "lidc-0002", "lidc-0009", "lidc-0293",
+         "lidc-0306", "lidc-0350", "lungdx-a0001-soft"]  # fmt: skip
+
+
+def rows(data, name, scan=None):
+    with open(data / "ct" / name, encoding="utf-8") as file:
+        return [row for row in csv.DictReader(file) if row.get("scan") == scan]
+
+
+@cache
+def automatic(data, name):
+    return score_calcium(next(entry.scan for entry in read_manifest(data / "ct/manifest.csv") if entry.id == name), backend="cpu")
+
+
+def test_qrm_phantom(data):
+    result = score_calcium(data / "ct/qrm-phantom", marks=data / "ct/qrm-marks.csv", backend="cpu")
+    published = sorted((float(row["published_agatston"]) for row in rows(data, "qrm-marks.csv")), reverse=True)
+    assert [lesion.agatston for lesion in result.lesions] == pytest.approx(published, rel=0.03, abs=1)
+
+
+@pytest.mark.parametrize("name", SCANS)
+def test_marked_lesions_score_as_listed(data, name):
+    scan = automatic(data, name).detail.scan
+    for mark, row in zip(marks_of(read_marks(data / "ct/lesions.csv"), name), rows(data, "lesions.csv", name), strict=True):
+        if mark.label in ("LAD", "LCX", "RCA"):
+            score, listed = score_calcium(scan, marks=[mark], backend="cpu").agatston, float(row["agatston"])
+            assert score == pytest.approx(listed, rel=0.01, abs=0.1) if mark.certain else score < 2 * listed
+
+
+@pytest.mark.parametrize("name", SCANS)
+def test_anatomy_and_automatic_score(data, name):
+    result = automatic(data, name)
+    found = result.detail.survey
+    figures = against_table(rows(data, "anatomy.csv", name)[0], found.anatomy, found.slabs.origin_lps)
+    assert figures["box_iou"] >= 0.7 and max(figures["asc_mm"], figures["desc_mm"]) <= 6
+    coronary = [row for row in rows(data, "lesions.csv", name) if row["label"] in ("LAD", "LCX", "RCA")]
+    least, most = (sum(float(row["agatston"]) for row in coronary if row["certain"] in sure) for sure in (["yes"], ["yes", "no"]))
+    assert 0.95 * least <= result.agatston <= 1.05 * most
+    marks = [Mark(tuple(lesion.point_mm), lesion.label) for lesion in result.lesions]
+    assert score_calcium(result.detail.scan, marks=marks, backend="cpu").arteries == result.arteries
+
+
+def test_cuda_gives_the_same_lesions(data, cuda):
+    result = automatic(data, "4dlung-113")
+    assert score_calcium(result.detail.scan, backend=cuda).lesions == result.lesions
+
+
+def test_other_formats_and_axis_orders_give_the_same_lesions(data, tmp_path):
+    result = automatic(data, "nlst-101287")
+    scan = result.detail.scan
+    low, high = transform(np.linalg.inv(scan.affine), np.array([[-80, -130, 0], [90, 60, 0]])).astype(int)[:, 1:]
+    crop = replace(scan, voxels=scan.voxels[:, low[0] : high[0], low[1] : high[1]], affine=regrid(scan.affine, [0, *low]))
+    expected = score_calcium(crop, backend="cpu")
+    assert expected.agatston == pytest.approx(result.agatston, abs=2)
+    image = sitk.GetImageFromArray(crop.voxels)
+    image.SetSpacing(crop.spacing_mm[::-1])
+    image.SetOrigin(crop.affine[:3, 3])
+    for name, order in (("a.nii", "RAI"), ("a.nrrd", "SLA"), ("a.mha", "PIR")):
+        sitk.WriteImage(sitk.DICOMOrient(image, order), tmp_path / name)
+        assert score_calcium(tmp_path / name, backend="cpu").lesions == expected.lesions
+
+
+def test_box_derivatives_follow_gaussian_ones(data):
+    scan = read_scan(data / "ct/lidc-0293.nii.gz")
+    assert min(correlations(Scan(scan.voxels, scan.affine), most=300).values()) >= 0.9
+
+
+@pytest.mark.parametrize(("name", "cause"), [("refuse-contrast.nii.gz", "contrast"), ("refuse-no-heart.nii.gz", "no heart"),
+                                             ("lungdx-a0002-soft.nii.gz", "too thick"), ("qrm-phantom", "heart")])  # fmt: skip
+def test_refusals(data, name, cause):
+    with pytest.raises(RefusedError, match=f"{name}: .*{cause}"):
+        score_calcium(data / "ct" / name, backend="cpu")

@@ -1,0 +1,70 @@
+from pathlib import Path
+
+import pytest
+
+from gpucad import RefusedError
+from gpucad.io.marks import marks_for_scan, read_manifest, read_marks
+
+HEADER = "x_mm,y_mm,z_mm,label\n"
+
+
+def table(tmp_path, text, encoding="utf-8"):
+    (tmp_path / "t.csv").write_bytes(text.encode(encoding))
+    return tmp_path / "t.csv"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HEADER + "-1.5,2,1075.25,LAD",
+        "\ufeffX_MM;Y_MM;Z_MM;Label\r\n-1,5;2;1075,25;LAD\r\n;;;\r\n",
+        'Marks, reader A\n\nlabel\tz (mm)\ty mm\tx-mm\tnote\nLAD\t1 075.25\t+2.0\t\u22121.5\t"a, b"\n',
+        HEADER + '"-1,5", 2, "1.075,25", LAD,\n',
+        "sep=;\nx_mm;y_mm;z_mm;label\n-1.5;2e0;1,075.25;LAD\n",
+    ],
+)
+def test_marks_as_people_save_them(tmp_path, text):
+    assert [(mark.point_mm, mark.label) for mark in read_marks(table(tmp_path, text))] == [((-1.5, 2, 1075.25), "LAD")]
+
+
+@pytest.mark.parametrize(("others", "z"), [("1,5;2", 1.075), ("1.5;2", 1075)])
+def test_other_cells_settle_a_comma(tmp_path, others, z):
+    assert read_marks(table(tmp_path, f"x_mm;y_mm;z_mm;label\n{others};1,075;LAD"))[0].point_mm[2] == z
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ("x_mm;y_mm;z_mm;label\n1;2;1,075;LAD", "line 2: z_mm '1,075' could have a decimal or a thousands"),
+        (HEADER + "1,5,2,5,3,5,LAD", "more cells"),
+        (HEADER + "1,2,nan,LAD", "not a usable number"),
+        (HEADER + "1,2,,LAD", "not a usable number"),
+        (HEADER + "1,2,3,", "no label"),
+        ("x_mm,y_mm,z_mm,label,certain\n1,2,3,LAD,perhaps", "yes or no"),
+        ("x,y,z\n1,2,3", "no row names the columns"),
+        ("", "no row names the columns"),
+    ],
+)
+def test_faults_name_their_cause(tmp_path, text, cause):
+    with pytest.raises(RefusedError, match=cause):
+        read_marks(table(tmp_path, text))
+
+
+def test_other_encodings_are_named(tmp_path):
+    with pytest.raises(RefusedError, match="UTF-8"):
+        read_marks(table(tmp_path, HEADER, "utf-16"))
+
+
+def test_a_cohorts_marks_go_to_the_right_scan(tmp_path):
+    path = table(tmp_path, "scan,x_mm,y_mm,z_mm,label\na,1,1,1,LAD\n'=b,2,2,2,RCA\n")
+    assert [mark.label for mark in marks_for_scan(path, Path("x/A.nii.gz"))] == ["LAD"]
+    assert [mark.label for mark in marks_for_scan(path, Path("c"), "=b")] == ["RCA"]
+    with pytest.raises(RefusedError, match="--id"):
+        marks_for_scan(path, Path("c"))
+
+
+def test_manifests(tmp_path):
+    (entry,) = read_manifest(table(tmp_path, "Cohort 1\nID;Scan;Reference\n007;scans\\a.nii;\n"))
+    assert (entry.id, entry.scan, entry.reference, entry.line) == ("007", tmp_path / "scans/a.nii", None, 3)
+    with pytest.raises(RefusedError, match="lines 2 and 3 share the id"):
+        read_manifest(table(tmp_path, "id,scan\na,1\na,2\n"))

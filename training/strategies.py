@@ -1,0 +1,56 @@
+"""Every strategy side by side, with the paper's features and with ours, on the cases that `training.calcium` made.
+
+    python -m training.strategies
+"""
+
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import typer
+
+from gpucad.calcium.evaluation import compare, summarise
+from gpucad.calcium.model import shipped_model
+from gpucad.calcium.training import FEATURE_SETS, Samples, train_detector
+from gpucad.learn.classifiers import fit_sigmoid
+from gpucad.learn.strategies import STRATEGIES, thinned
+from training.calcium import CACHE
+from training.cases import load_cases
+from training.processes import in_processes
+from training.variants import CPU
+
+ROWS = 60_000
+
+
+def _row(work: Path, strategy: str, feature_set: str) -> str:
+    """Train on every other patient and test on the rest, both ways round."""
+    train, test, real = (load_cases(work, use) for use in ("train", "test", "real"))
+    patients = sorted({case.patient for case in train})
+    inserted, natural, seconds = [], [], 0.0
+    for seen in (patients[::2], patients[1::2]):
+        samples = Samples.of([case for case in train + real if case.patient in seen])
+        started = time.process_time()
+        samples = samples.where(thinned(samples.x / samples.x.std(axis=0).clip(1e-6), samples.coronary, ROWS, CPU))
+        names, detector = train_detector(samples, strategy, feature_set, CPU)
+        seconds += (time.process_time() - started) / 2
+        fresh = Samples.of([case for case in test if case.patient in seen][::3])
+        sigmoid = fit_sigmoid(detector.score(fresh.columns(feature_set)[1], CPU), fresh.coronary)
+        model = replace(shipped_model(), feature_names=names, detector=detector, sigmoid=sigmoid)
+        inserted += [compare(case, model, CPU).of_inserted() for case in test if case.patient not in seen]
+        natural += [compare(case, model, CPU) for case in real if case.patient not in seen]
+    figures, counts = summarise(inserted)["figures"], summarise(natural)["counts"]
+    names = ("lesion_sensitivity", "false_positives_per_scan", "volume_f1", "category_kappa")
+    cells = [f"{np.float64(figures[name]['value']):.3f}" for name in names]
+    row = " | ".join(["", f"`{strategy}`", feature_set, *cells, str(counts["found"]), str(counts["false"]), f"{seconds:.0f}", ""])
+    print(row.strip(), flush=True)
+    return row.strip()
+
+
+def main(work: Path = CACHE / "calcium") -> None:
+    rows = in_processes(_row, [(work, strategy, features) for strategy in STRATEGIES for features in FEATURE_SETS[::-1]])
+    (work / "strategies.md").write_text("\n".join(rows) + "\n", encoding="utf-8")
+
+
+if __name__ == "__main__":
+    typer.run(main)
