@@ -14,7 +14,7 @@ from training.patients import Patient
 from training.processes import in_processes
 from training.variants import CPU, chest_of, variant
 
-COUNTS = {"train": (56, 32), "test": (12, 6)}
+COUNTS = {"train": (72, 44), "test": (12, 6)}
 """Simulated scans for each patient scanned without contrast, and with."""
 
 

@@ -10,9 +10,10 @@ from gpucad import Rule, Scan
 from gpucad.backends import get_backend
 from gpucad.calcium.anatomy.aorta import DIRECTIONS, Tube, trace_tube
 from gpucad.calcium.anatomy.atlas import Atlas
-from gpucad.calcium.anatomy.layout import ROWS, centre_of, resample
+from gpucad.calcium.anatomy.layout import ROWS, centre_of
+from gpucad.geometry import resample
 from gpucad.calcium.anatomy.pyramid import Level, Pyramid
-from gpucad.calcium.anatomy.surface import unit
+from gpucad.geometry import unit
 from gpucad.calcium.cases import OTHER, UNSURE, Reference, class_of
 from gpucad.calcium.references import marked_reference
 from gpucad.calcium.slabs import AIR_HU, to_slabs
@@ -159,7 +160,7 @@ def variant(chest: Chest, rng: np.random.Generator) -> tuple[Scan, Reference]:
     deposits = disease(chest.heart, rng)
     if rng.random() < (0.3 if gated else 0.8):
         sac = chest.heart.sac.points
-        add_motion_rims(hu, affine, sac[rng.integers(len(sac), size=rng.integers(5, 70))], rng)
+        add_motion_rims(hu, affine, sac[rng.integers(len(sac), size=rng.integers(5, 120))], rng)
     owner, added = insert(hu, affine, deposits, scanner, rng)
     if rng.random() < 0.7 or not chest.is_real:
         sd = np.exp(rng.uniform(np.log(15), np.log(75)) if sharp else rng.uniform(np.log(8), np.log(36)))

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpucad.backends import cpu_boxes, cpu_label
+from gpucad.backends import cpu_boxes, cpu_label, cpu_sections
 from gpucad.backends.base import Estimators
 from gpucad.backends.tables import Array
 from gpucad.backends.threads import thread_count, thread_map
@@ -19,6 +19,7 @@ class CpuBackend:
     statistics = staticmethod(cpu_label.statistics)
     integral_volume = staticmethod(cpu_boxes.integral_volume)
     box_features = staticmethod(cpu_boxes.box_features)
+    sample_sections = staticmethod(cpu_sections.sample_sections)
 
     def describe(self) -> str:
         return f"NumPy {np.__version__} on {thread_count()} threads"

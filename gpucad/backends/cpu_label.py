@@ -6,6 +6,7 @@ from scipy.sparse.csgraph import connected_components
 
 from gpucad.backends.tables import COUNT, LAST_INDEX, PEAK, XZ, YZ, ZZ, Runs, Statistics, X, Y, Z, run_voxels
 from gpucad.backends.threads import spans, thread_map
+from gpucad.geometry import follow
 
 CHUNK_VOXELS = 1 << 21
 CHUNK_RUNS = 1 << 16
@@ -18,8 +19,7 @@ def components(count: int, a: np.ndarray, b: np.ndarray) -> tuple[int, np.ndarra
     node = np.arange(count)
     root = node.copy()
     root[high] = low
-    while not np.array_equal(jumped := root.take(root), root):
-        root = jumped
+    root = follow(root)
     is_root = root == node
     tree = (np.cumsum(is_root, dtype=np.int32) - 1).take(root)
     trees = int(np.count_nonzero(is_root))

@@ -10,7 +10,7 @@ import numpy as np
 
 from gpucad.backends.base import Estimators
 from gpucad.backends.cpu import CpuBackend
-from gpucad.backends.tables import ZZ, Array, Boxes, Runs, Statistics, Z, integral_shape
+from gpucad.backends.tables import ZZ, Array, Boxes, Runs, Statistics, Z, integral_shape, ray_directions
 
 BLOCK = 256
 BAND = 16  # As in integral.cu.
@@ -110,4 +110,11 @@ class CudaBackend:
         tables = np.ascontiguousarray(points_zyx, np.int32), boxes.extents, boxes.weights, boxes.first_box
         sizes = *out.shape, *shape, integral.shape[2]
         self._launch("box_features.box_features", out.size, integral, *map(self.xp.asarray, tables), *sizes, out)
+        return self.to_host(out)
+
+    def sample_sections(self, volume: Array, planes: np.ndarray, rays: int) -> np.ndarray:
+        out = self.xp.empty((5, len(planes), rays), np.float32)
+        tables = map(self.xp.asarray, (np.ascontiguousarray(planes, np.float32), ray_directions(rays)))
+        sizes = len(planes), rays, *volume.shape
+        self._launch("sections.sample_sections", len(planes) * rays, self._aligned(volume), *tables, *sizes, out)
         return self.to_host(out)

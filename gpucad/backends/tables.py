@@ -110,3 +110,9 @@ def run_voxels(start: np.ndarray, stop: np.ndarray) -> np.ndarray:
     index = np.repeat(stop - np.cumsum(length, dtype=np.intp), length)
     index += np.arange(len(index))
     return index
+
+
+def ray_directions(rays: int) -> np.ndarray:
+    """float32 [rays, 2]: the cosine and sine of evenly spaced angles."""
+    angles = np.linspace(0, 2 * np.pi, rays, endpoint=False)
+    return np.stack([np.cos(angles), np.sin(angles)], axis=1).astype(np.float32)

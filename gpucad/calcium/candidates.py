@@ -6,7 +6,7 @@ import numpy as np
 
 from gpucad.backends.tables import Runs, Statistics
 from gpucad.calcium.anatomy import Anatomy
-from gpucad.calcium.anatomy.surface import unit
+from gpucad.geometry import follow, unit
 from gpucad.calcium.objects import Objects
 from gpucad.calcium.region import Region
 
@@ -96,10 +96,7 @@ def _summits(height: np.ndarray, pairs: list[tuple[np.ndarray, np.ndarray]]) -> 
     for a, b in pairs:
         best[a] = np.maximum(best[a], key[b])
         best[b] = np.maximum(best[b], key[a])
-    summit = best % count
-    while not np.array_equal(higher := summit[summit], summit):
-        summit = higher
-    return summit
+    return follow(best % count)
 
 
 def find_candidates(

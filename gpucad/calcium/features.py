@@ -8,8 +8,9 @@ from scipy.spatial.distance import cdist
 from gpucad.backends.tables import Statistics
 from gpucad.calcium import derivatives
 from gpucad.calcium.anatomy import Anatomy
-from gpucad.calcium.anatomy.layout import ARTERY_OF_COURSE, ROWS, arc_lengths, mitral_ring, resample
-from gpucad.calcium.anatomy.surface import unit
+from gpucad.calcium.anatomy.layout import ARTERY_OF_COURSE, ROWS, mitral_ring
+from gpucad.geometry import arc_lengths, resample
+from gpucad.geometry import unit
 from gpucad.calcium.candidates import Candidates, part_statistics, spread_mm2
 from gpucad.calcium.region import Noise, Region
 from gpucad.calcium.scoring import ARTERIES

@@ -11,6 +11,7 @@ from gpucad.calcium.scoring import Rule
 NOISY_WITHIN_SD = 3.5
 """A scan is noisy when the threshold is fewer standard deviations than this above blood."""
 CORE_SD, CORE_BELOW_THRESHOLD_HU = 3.5, 45
+PEAK_SD = 3.6
 SPRAWL_MM3, SPRAWL_SHARE = 40.0, 0.3
 LESION_LIMIT_MM3 = 1387.0
 """The paper's size limit."""
@@ -79,4 +80,5 @@ def find_objects(region: Region, noise: Noise, rule: Rule) -> Objects:
     merged = Objects(start[order], stop[order], owner[order], statistics, np.concatenate([plain.plausible, regrown.plausible]))
     cored = np.zeros(len(kept) + 1, bool)
     cored[merged.at(region.backend.to_host(xp.flatnonzero(core)))] = True
-    return replace(merged, plausible=merged.plausible & cored[:-1])
+    stands_out = cored[:-1] | (statistics.peak_hu >= noise.blood_hu + PEAK_SD * noise.sd)
+    return replace(merged, plausible=merged.plausible & stands_out & kept)

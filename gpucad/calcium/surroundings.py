@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from gpucad.calcium.anatomy.layout import sphere_directions
+from gpucad.geometry import sphere_directions
 from gpucad.calcium.region import Region
 
 RADII_MM = (2.0, 3.5, 5.0, 7.0, 10.0, 14.0)

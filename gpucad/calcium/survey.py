@@ -9,7 +9,7 @@ from gpucad.backends import Backend
 from gpucad.calcium import checks
 from gpucad.calcium.anatomy import Anatomy, find_anatomy
 from gpucad.calcium.anatomy.atlas import Atlas
-from gpucad.calcium.anatomy.layout import sphere_directions
+from gpucad.geometry import sphere_directions
 from gpucad.calcium.anatomy.pyramid import Pyramid
 from gpucad.calcium.anatomy.surface import Surface
 from gpucad.calcium.candidates import Candidates, find_candidates

@@ -61,7 +61,7 @@ def _svm(x: np.ndarray, y: np.ndarray, groups: np.ndarray, backend: Backend) -> 
 
 
 STRATEGIES: dict[str, Strategy] = {
-    "network": lambda x, y, groups, backend: Networks.fit(x, y, hidden=(64, 32), members=5, steps=5000, decay=0.03, blur=0.25),
+    "network": lambda x, y, groups, backend: Networks.fit(x, y, hidden=(96, 48), members=5, steps=6000, decay=0.03, blur=0.25),
     "1nn": lambda x, y, groups, backend: _neighbours(x, y, backend, np.arange(x.shape[1]), 1),
     "sffs-1nn": lambda x, y, groups, backend: _neighbours(x, y, backend, _selected(x, y, backend, 1, 20), 1),
     "two-stage-knn": _two_stage(lambda x, y, groups, backend: _neighbours(x, y, backend, _selected(x, y, backend, 1, 15), 1)),

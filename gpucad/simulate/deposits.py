@@ -6,8 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from gpucad.calcium.anatomy.aorta import Tube
-from gpucad.calcium.anatomy.layout import ARTERY_OF_COURSE, ROWS, arc_lengths, centre_of, interpolate, mitral_ring, resample
-from gpucad.calcium.anatomy.surface import Surface, unit
+from gpucad.calcium.anatomy.layout import ARTERY_OF_COURSE, ROWS, centre_of, mitral_ring
+from gpucad.geometry import arc_lengths, interpolate, resample
+from gpucad.calcium.anatomy.surface import Surface
+from gpucad.geometry import unit
 from gpucad.calcium.anatomy.heart import heart_rings
 
 # For each course: its share of plaques, the mean distance of one from its start, its radius there, and its motion.

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from gpucad.calcium.anatomy.surface import unit
+from gpucad.geometry import unit
 from gpucad.scan import spacing_of, transform
 from gpucad.simulate.deposits import Deposit
 
@@ -87,7 +87,7 @@ def add_motion_rims(hu: np.ndarray, affine: np.ndarray, near_mm: np.ndarray, rng
             continue
         patch = hu[z][box]
         lung = patch < -400
-        if not 0.08 < lung.mean() < 0.8:
+        if not 0.03 < lung.mean() < 0.8:
             continue
         depth = ndimage.distance_transform_edt(~lung, spacing) - ndimage.distance_transform_edt(lung, spacing)
         # Rims are brightest in the corners, where lung is wedged between two structures.
@@ -95,8 +95,8 @@ def add_motion_rims(hu: np.ndarray, affine: np.ndarray, near_mm: np.ndarray, rng
         liking = np.exp(-8 * ndimage.gaussian_filter(lung * 1.0, 3 / spacing)[tuple(edge.T)])
         away = (np.indices(patch.shape).T - edge[rng.choice(len(edge), p=liking / liking.sum())]).T * spacing[:, None, None]
         along = np.exp(-0.5 * np.sum(away**2, axis=0) / rng.uniform(1.5, 6) ** 2)
-        height, width = np.exp(rng.uniform(np.log(120), np.log(520))), rng.uniform(1.2, 3.5)
-        rim = np.exp(-(depth - 0.7).clip(0) / width) * (depth > 0) - rng.uniform(0.4, 1.2) * np.exp(depth.clip(max=0) / 5) * (depth < 0)
+        height, width = np.exp(rng.uniform(np.log(120), np.log(800))), rng.uniform(1.2, 4.5)
+        rim = np.exp(-(((depth - 0.7).clip(0) / width) ** 1.5)) * (depth > 0) - rng.uniform(0.4, 1.2) * np.exp(depth.clip(max=0) / 5) * (depth < 0)
         patch += height * along * ndimage.gaussian_filter(rim, 0.5 / spacing)
 
 

@@ -9,7 +9,7 @@ from pydicom import uid
 from scipy import ndimage
 
 from gpucad import RefusedError, Scan, score_calcium
-from gpucad.calcium.anatomy.layout import resample
+from gpucad.geometry import resample
 from gpucad.calcium.evaluation import true_scores
 from gpucad.io.marks import Mark
 from gpucad.scan import regrid, transform

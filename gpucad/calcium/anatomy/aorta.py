@@ -5,7 +5,7 @@ from functools import cache
 
 import numpy as np
 
-from gpucad.calcium.anatomy.layout import interpolate
+from gpucad.geometry import interpolate
 from gpucad.calcium.anatomy.pyramid import UNSEEN, Level
 from gpucad.calcium.anatomy.surface import Surface
 

@@ -23,34 +23,8 @@ def centre_of(shape: np.ndarray) -> np.ndarray:
     return shape[..., ROWS["heart"], :].mean(axis=-2)
 
 
-def arc_lengths(line: np.ndarray) -> np.ndarray:
-    return np.concatenate([[0], np.cumsum(np.linalg.norm(np.diff(line, axis=0), axis=1))])
-
-
-def interpolate(at: np.ndarray, knots: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """`np.interp` for each column."""
-    return np.stack([np.interp(at, knots, column) for column in rows.T], axis=-1)
-
-
-def resample(line: np.ndarray, count: int) -> np.ndarray:
-    """`count` points evenly spaced along a polyline.
-
-    >>> resample(np.array([[0.0, 0, 0], [4, 0, 0]]), 3)[:, 0].tolist()
-    [0.0, 2.0, 4.0]
-    """
-    arc = arc_lengths(line)
-    return interpolate(np.linspace(0, arc[-1], count), arc, line)
-
-
 def mitral_ring(shape: np.ndarray, count: int = 48) -> np.ndarray:
     """The ellipse through the four points of the annulus."""
     top, lateral, bottom, medial = shape[ROWS["mitral"]]
     angle = np.linspace(0, 2 * np.pi, count, endpoint=False)[:, None]
     return (top + lateral + bottom + medial) / 4 + np.cos(angle) * (top - bottom) / 2 + np.sin(angle) * (lateral - medial) / 2
-
-
-def sphere_directions(count: int) -> np.ndarray:
-    """Unit vectors spread evenly, on a Fibonacci spiral."""
-    z = 1 - (2 * np.arange(count) + 1) / count
-    angle = np.arange(count) * np.pi * (3 - np.sqrt(5))
-    return np.stack([np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z], axis=1)

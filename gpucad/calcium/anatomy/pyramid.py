@@ -6,32 +6,15 @@ from typing import Any
 import numpy as np
 
 from gpucad.backends import Backend
-from gpucad.backends.tables import Array
 from gpucad.backends.threads import spans
 from gpucad.calcium.slabs import AIR_HU, Slabs
+from gpucad.geometry import block_factors, block_means
 from gpucad.scan import regrid, spacing_of, transform
 
 CELLS_MM = (2, 4, 8, 16)
 MAX_HU = 1022
 UNSEEN = MAX_HU + 1
 """The value of every place outside the scan."""
-
-
-def _factors(affine: np.ndarray, shape: tuple[int, ...], cell_mm: float) -> list[int]:
-    return np.rint(cell_mm / spacing_of(affine)).clip(1, shape).astype(int).tolist()
-
-
-def block_means(volume: Array, factors: list[int], xp: Any) -> Array:
-    """Means over whole blocks, rounded down. Adding strided views is far faster than `reshape().sum()`."""
-    total = volume
-    for axis, factor in enumerate(factors):
-        if factor > 1:
-            end = total.shape[axis] // factor * factor
-            parts = [total[(slice(None),) * axis + (slice(k, end, factor),)] for k in range(factor)]
-            total = xp.add(parts[0], parts[1], dtype=np.int32)
-            for part in parts[2:]:
-                total += part
-    return xp.minimum(total // int(np.prod(factors)), MAX_HU).astype(np.int16)
 
 
 class Level:
@@ -54,7 +37,7 @@ class Level:
         return self.around(points, np.zeros((1, 3)))[..., 0]
 
     def shrunk(self, cell_mm: float) -> "Level":
-        factors = _factors(self.affine, self.hu.shape, cell_mm)
+        factors = block_factors(spacing_of(self.affine), self.hu.shape, cell_mm)
         return Level(block_means(self.hu, factors, np), regrid(self.affine, (np.array(factors) - 1) / 2, factors))
 
 
@@ -71,9 +54,9 @@ class Pyramid:
 
     @classmethod
     def of(cls, slabs: Slabs, backend: Backend) -> "Pyramid":
-        factors = [1, *_factors(slabs.affine, slabs.hu.shape, CELLS_MM[0])[1:]]
+        factors = [1, *block_factors(slabs.spacing_mm, slabs.hu.shape, CELLS_MM[0])[1:]]
         parts = backend.map(lambda span: block_means(slabs.hu[span], factors, backend.xp), spans(len(slabs.hu), 8))
-        hu = backend.to_host(backend.xp.concatenate(parts))
+        hu = backend.to_host(backend.xp.concatenate(parts)).clip(max=MAX_HU)
         return cls.above(Level(hu, regrid(slabs.affine, (np.array(factors) - 1) / 2, factors)))
 
     @property

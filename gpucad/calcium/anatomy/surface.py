@@ -7,16 +7,12 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from gpucad.calcium.anatomy.pyramid import block_means
+from gpucad.geometry import block_factors, block_means, unit
 from gpucad.errors import RefusedError
 from gpucad.scan import Scan, regrid, transform
 
 MASK_CELL_MM = 2.0
 SLICE_HALF_MM = 4.0
-
-
-def unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=-1, keepdims=True), 1e-9)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +34,7 @@ class Surface:
         on = np.asarray(mask.voxels) != 0
         if not on.any():
             raise RefusedError(f"the mask {mask.info.source} is empty. Give one that marks the organ with non-zero values.")
-        factors = np.rint(MASK_CELL_MM / mask.spacing_mm).clip(1, on.shape).astype(int)
+        factors = np.array(block_factors(mask.spacing_mm, on.shape, MASK_CELL_MM))
         share = np.pad(block_means(on * np.int16(100), factors.tolist(), np), 1)
         vertices, faces, _, _ = marching_cubes(share, min(50, share.max() / 2))
         corners = transform(regrid(mask.affine, (factors - 1) / 2 - factors, factors), vertices)[faces] - origin_lps

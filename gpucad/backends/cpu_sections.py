@@ -1,0 +1,99 @@
+"""NumPy twin of kernels/sections.cu."""
+
+from typing import Any
+
+import numpy as np
+
+from gpucad.backends.tables import ray_directions
+from gpucad.backends.threads import spans, thread_map
+
+WINDOW_STEPS = 8
+CHUNK_RAYS = 1 << 15
+F = np.float32
+
+
+def trilinear(volume: np.ndarray, places: Any) -> np.ndarray:
+    """float32 values at `places`, three arrays of z, y and x indices. The outermost voxels repeat outwards."""
+    parts, index = [], np.int32(0)
+    for place, size in zip(places, volume.shape, strict=True):
+        part = np.minimum(np.maximum(place, F(0), dtype=F), F(size - 1))
+        cell = np.minimum(np.floor(part), F(size - 2))
+        part -= cell
+        parts.append(part)
+        index = index * np.int32(size) + cell.astype(np.int32)
+    flat, row, wide = volume.ravel(), volume.shape[2], np.asarray(index, np.intp)
+
+    def mix(a: np.ndarray, b: np.ndarray, part: np.ndarray) -> np.ndarray:
+        b -= a
+        b *= part
+        b += a
+        return b
+
+    def along_x(offset: int) -> np.ndarray:
+        return mix(flat[offset:].take(wide).astype(F), flat[offset + 1 :].take(wide).astype(F), parts[2])
+
+    near, far = (mix(along_x(z), along_x(z + row), parts[1]) for z in (0, volume[0].size))
+    return mix(near, far, parts[0])
+
+
+def _radii(volume: np.ndarray, rays: np.ndarray, at_centre: np.ndarray) -> np.ndarray:
+    """Rows of `rays` are origin, direction, level, step, fine and limit."""
+    level, step, fine, limit = rays[6:10]
+    inside, under, outside = np.maximum(at_centre, level), np.zeros_like(level), np.zeros_like(level)
+    active, state, before, k = np.arange(len(level)), rays, inside.copy(), F(1)
+    while len(active):
+        reach = k * state[7]
+        value = trilinear(volume, state[:3] + reach * state[3:6])
+        crossed = value < state[6]
+        done = np.flatnonzero(crossed)
+        which = active.take(done)
+        inside[which], under[which], outside[which] = before.take(done), value.take(done), reach.take(done)
+        going = np.flatnonzero(~crossed & (reach < state[9]))
+        if len(going) < len(active):
+            active, state, value = active.take(going), state.take(going, axis=1), value.take(going)
+        before, k = value, k + F(1)
+    gap = step.copy()
+    while len(active := np.flatnonzero((gap > fine) & (outside > 0))):
+        gap[active] *= F(0.5)
+        state, reach = rays[:7].take(active, axis=1), outside.take(active) - gap.take(active)
+        middle = trilinear(volume, state[:3] + reach * state[3:6])
+        crossed = middle < state[6]
+        outside[active[crossed]], under[active[crossed]], inside[active[~crossed]] = reach[crossed], middle[crossed], middle[~crossed]
+    share = (level - under) / np.where(outside > 0, inside - under, F(1))
+    return np.where(outside > 0, np.minimum(outside - gap * share, limit), limit)
+
+
+def _sample(volume: np.ndarray, planes: np.ndarray, rays: int, out: np.ndarray) -> None:
+    cos, sin = ray_directions(rays).T
+    state = np.repeat(np.delete(planes, np.s_[6:9], axis=1).T, rays, axis=1)
+    state[3:6] = (cos * planes[:, 3:6].T[..., None] + sin * planes[:, 6:9].T[..., None]).reshape(3, -1)
+    origin, steps, level, window = state[:3], state[3:6], state[6], state[10]
+    radius = _radii(volume, state[:10], np.repeat(trilinear(volume, planes[:, :3].T), rays))
+    out[0] = radius.reshape(-1, rays)
+    if not window.any():
+        return
+    start = np.maximum(radius - window, F(0))
+    gap = (radius + window - start) / F(WINDOW_STEPS)
+    inner = outer = trilinear(volume, origin + start * steps)
+    flux, slope, a = np.zeros_like(gap), np.zeros_like(gap), start
+    for k in np.arange(1, WINDOW_STEPS + 1, dtype=F):
+        b = start + k * gap
+        value = trilinear(volume, origin + b * steps)
+        value = np.where(b > radius, np.minimum(value, level), value)
+        flux += outer * (a + a + b) + value * (a + b + b)
+        np.maximum(slope, outer - value, out=slope)
+        outer, a = value, b
+    found = flux * (gap / F(6)), inner, outer, slope / np.maximum(gap, F(1e-30))
+    out[1:] = np.where(window > 0, found, F(0)).reshape(4, -1, rays)
+
+
+def sample_sections(volume: np.ndarray, planes: np.ndarray, rays: int) -> np.ndarray:
+    """Cast `rays` rays in each of [n, 14] float32 planes.
+
+    A plane is its centre, two axes in index units a mm, a level, and in mm a step, a fine step, a limit and a window.
+    Gives [5, n, rays]: the radius where each ray first falls under the level, or the limit; then, over `window` mm
+    either side of that, the integral of value x radius, the first and last values, and the steepest fall a mm.
+    """
+    out, volume = np.zeros((5, len(planes), rays), F), np.ascontiguousarray(volume)
+    thread_map(lambda span: _sample(volume, planes[span], rays, out[:, span]), spans(len(planes), CHUNK_RAYS // rays))
+    return out

@@ -1,0 +1,1 @@
+"""Vessel trees: image, lumen, centrelines, sections, junctions, findings. `pipeline` joins them."""

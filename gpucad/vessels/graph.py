@@ -1,0 +1,135 @@
+"""The skeleton as branches between junctions, with spurs and mere contacts taken out."""
+
+from collections import defaultdict
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpucad.geometry import arc_lengths, unit
+from gpucad.vessels.skeleton import Medial
+
+
+@dataclass(frozen=True, eq=False)
+class Path:
+    """From node `ends[0]` to node `ends[1]`. Rows are x, y, z and the inscribed radius."""
+
+    ends: tuple[int, int]
+    rows: np.ndarray
+
+    @cached_property
+    def arc(self) -> np.ndarray:
+        return arc_lengths(self.rows[:, :3])
+
+    def starting_at(self, node: int) -> "Path":
+        return self if self.ends[0] == node else Path((self.ends[1], self.ends[0]), self.rows[::-1])
+
+    def heading(self, reach_mm: float) -> np.ndarray:
+        return unit(self.rows[min(int(np.searchsorted(self.arc, reach_mm)), len(self.arc) - 1), :3] - self.rows[0, :3])
+
+
+class Graph:
+    def __init__(self, voxel_mm: float) -> None:
+        self.voxel_mm = voxel_mm
+        self.at: dict[int, list[Path]] = defaultdict(list)
+        """The paths at each node. A ring is there twice."""
+
+    @classmethod
+    def of(cls, medial: Medial, edges: np.ndarray, voxel_mm: float) -> "Graph":
+        graph, links, rows = cls(voxel_mm), defaultdict(list), np.column_stack([medial.points, medial.radius])
+        for a, b in edges.tolist():
+            links[a].append(b)
+            links[b].append(a)
+        forks = {node for node, others in links.items() if len(others) != 2}
+        for start in (*sorted(forks), *sorted(links)):  # What the forks leave over is rings.
+            while links[start]:
+                path = [start]
+                while len(path) == 1 or (path[-1] not in forks and path[-1] != start):
+                    path.append(links[path[-1]].pop())
+                    links[path[-1]].remove(path[-2])
+                graph.add(Path((start, path[-1]), rows[path]))
+        return graph
+
+    @property
+    def paths(self) -> list[Path]:
+        return list(dict.fromkeys(path for paths in self.at.values() for path in paths))
+
+    def add(self, path: Path) -> None:
+        for node in path.ends:
+            self.at[node].append(path)
+
+    def remove(self, path: Path) -> None:
+        for node in path.ends:
+            self.at[node].remove(path)
+
+    def holds(self, path: Path) -> bool:
+        return path in self.at[path.ends[0]]
+
+    def heal(self, *nodes: int) -> None:
+        """Join the two paths at any of these nodes that is no longer a junction."""
+        for node in nodes:
+            if len(self.at[node]) == 2 and self.at[node][0] is not self.at[node][1]:
+                first, second = (path.starting_at(node) for path in self.at[node])
+                for path in list(self.at[node]):
+                    self.remove(path)
+                self.add(Path((first.ends[1], second.ends[1]), np.vstack([first.rows[:0:-1], second.rows])))
+
+    def _overhang(self, path: Path) -> float:
+        """How far a free-ended path reaches past what it would need to be a vessel; negative for a spur."""
+        degrees = [len(self.at[node]) for node in path.ends]
+        if path.ends[0] == path.ends[1]:
+            return float(path.arc[-1] - 2 * np.pi * path.rows[:, 3].max() - 4 * self.voxel_mm)
+        if min(degrees) > 1 or max(degrees) == 1:
+            return np.inf
+        rows = path.rows if degrees[0] > 1 else path.rows[::-1]
+        reach = np.linalg.norm(rows[:, :3] - rows[0, :3], axis=1).max()
+        return float(reach + rows[-1, 3] - 1.7 * rows[0, 3] - 3 * self.voxel_mm)
+
+    def _prune(self) -> bool:
+        spurs = sorted(((over, i, path) for i, path in enumerate(self.paths) if (over := self._overhang(path)) < 0))
+        for *_, path in spurs:
+            if self.holds(path) and self._overhang(path) < 0:
+                self.remove(path)
+                self.heal(*path.ends)
+        return bool(spurs)
+
+    def _is_contact(self, path: Path) -> bool:
+        """Whether a path only crosses between two vessels that touch, and that each carry straight on."""
+        a, b = path.rows[0], path.rows[-1]
+        if np.linalg.norm(a[:3] - b[:3]) > 1.1 * (a[3] + b[3]) + 1.5 * self.voxel_mm or path.arc[-1] > 2 * (a[3] + b[3]) + 2 * self.voxel_mm:
+            return False
+        if path.rows[:, 3].min() > 0.85 * min(a[3], b[3]) or any(len(self.at[node]) != 3 for node in path.ends):
+            return False
+        for node, row in zip(path.ends, (a, b), strict=True):
+            others = [other.starting_at(node).heading(3 * row[3] + 2 * self.voxel_mm) for other in self.at[node] if other is not path]
+            if len(others) != 2 or others[0] @ others[1] > -0.5 or abs(unit(others[0] - others[1]) @ unit(a[:3] - b[:3])) > 0.75:
+                return False
+        return True
+
+    def _part_contacts(self) -> bool:
+        contacts = [path for path in self.paths if self._is_contact(path)]
+        for path in contacts:
+            self.remove(path)
+        self.heal(*(node for path in contacts for node in path.ends))
+        return bool(contacts)
+
+    def _merge_junctions(self) -> bool:
+        """Two junctions within one inscribed ball are one."""
+        merged = False
+        for path in self.paths:
+            keep, gone = path.ends if path.rows[0, 3] >= path.rows[-1, 3] else path.ends[::-1]
+            short = path.arc[-1] < max(path.rows[0, 3], path.rows[-1, 3], 1.5 * self.voxel_mm)
+            if short and keep != gone and self.holds(path) and min(len(self.at[keep]), len(self.at[gone])) > 2:
+                self.remove(path)
+                row, merged = path.starting_at(keep).rows[:1], True
+                for other in list(dict.fromkeys(self.at[gone])):
+                    self.remove(other)
+                    away = other.starting_at(gone)
+                    rows = np.vstack([row, away.rows[1:-1], row if away.ends[1] == gone else away.rows[-1:]])
+                    self.add(Path((keep, keep if away.ends[1] == gone else away.ends[1]), rows))
+        return merged
+
+    def simplify(self) -> None:
+        self.heal(*list(self.at))
+        while self._prune() or self._part_contacts() or self._merge_junctions():
+            pass

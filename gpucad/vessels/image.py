@@ -1,0 +1,119 @@
+"""The image that vessels are measured in, whichever kind of input it came from."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from gpucad.backends import Backend
+from gpucad.backends.cpu_sections import trilinear
+from gpucad.backends.tables import Array
+from gpucad.backends.threads import spans, thread_map
+from gpucad.errors import RefusedError
+from gpucad.scan import spacing_of, transform
+
+MAX_VALUE = 16000
+
+
+@dataclass(frozen=True)
+class Levels:
+    background: float
+    lumen: float
+    """The brightness of a vessel that is wide enough to show all of it."""
+    noise: float = 0.0
+
+    @property
+    def contrast(self) -> float:
+        return self.lumen - self.background
+
+    def at(self, share: float) -> float:
+        return self.background + share * self.contrast
+
+
+@dataclass(frozen=True, eq=False)
+class Image:
+    values: np.ndarray  # int16 or uint8 [z, y, x], on the host
+    affine: np.ndarray
+    kind: str
+    """volume, mask or surface. The last two have exact levels and no blur."""
+    levels: Levels
+    backend: Backend
+
+    @cached_property
+    def on_device(self) -> Array:
+        return self.backend.upload(self.values)
+
+    @cached_property
+    def spacing_mm(self) -> np.ndarray:
+        return spacing_of(self.affine)
+
+    @cached_property
+    def voxel_mm(self) -> float:
+        return float(np.sqrt(np.mean(self.spacing_mm**2)))
+
+    @cached_property
+    def to_index(self) -> np.ndarray:
+        return np.linalg.inv(self.affine)
+
+    def position(self, index: np.ndarray) -> np.ndarray:
+        return transform(self.affine, np.stack(np.unravel_index(index, self.values.shape), axis=-1))
+
+    def at(self, points_mm: np.ndarray) -> np.ndarray:
+        return trilinear(self.values, np.moveaxis(transform(self.to_index, points_mm), -1, 0))
+
+    def room(self, points_mm: np.ndarray) -> np.ndarray:
+        """How far each point lies from the nearest face of the volume; negative outside."""
+        index = transform(self.to_index, points_mm) + 0.5
+        return (np.minimum(index, self.values.shape - index) * self.spacing_mm).min(axis=-1)
+
+    def cast(self, centres: np.ndarray, axes: np.ndarray, settings: tuple[np.ndarray | float, ...], rays: int) -> np.ndarray:
+        """`Backend.sample_sections` in planes given in millimetres. `settings` are level, step, limit and window."""
+        planes = np.empty((len(centres), 14), np.float32)
+        planes[:, :3], planes[:, 3:9] = transform(self.to_index, centres), (axes.reshape(-1, 3) @ self.to_index[:3, :3].T).reshape(-1, 6)
+        level, step, limit, window = settings
+        for column, values in enumerate((level, step, 0.7 * self.voxel_mm, limit, window), 9):
+            planes[:, column] = values
+        return self.backend.sample_sections(self.on_device, planes, rays).astype(np.float64)
+
+
+def whole_numbers(voxels: np.ndarray) -> tuple[np.ndarray, float]:
+    """The volume as contiguous uint8 or int16, and the factor that its values were multiplied by."""
+    low, high = float(voxels.min()), float(voxels.max())
+    if not np.isfinite(high - low):
+        raise RefusedError("some voxels are NaN or infinite. Give the scan as acquired.")
+    if low == high:
+        raise RefusedError(f"the volume is {'empty' if high == 0 else 'uniform'}: every voxel is {high:g}. Give an angiogram or a mask.")
+    if voxels.dtype in (np.uint8, np.int16):
+        return np.ascontiguousarray(voxels), 1.0
+    if voxels.dtype.kind != "f" and max(-low, high) <= MAX_VALUE:
+        return np.ascontiguousarray(voxels, np.uint8 if low >= 0 and high < 256 else np.int16), 1.0
+    out, factor = np.empty(voxels.shape, np.int16), 2.0 ** int(np.floor(np.log2(MAX_VALUE / max(-low, high))))
+    thread_map(lambda span: out.__setitem__(span, np.rint(voxels[span] * np.float32(factor))), spans(len(out), 8))
+    return out, factor
+
+
+def mask_background(values: np.ndarray) -> int | None:
+    """The value outside the vessels if this is a mask, with one label or a few in flat patches, and otherwise None."""
+    rows = values.reshape(-1, values.shape[2])[:: 1 + 2 * (values.size >> 22)]
+    low = rows.min()
+    on = np.flatnonzero(rows != low)
+    inner = rows.flat[on[:200_000]]
+    labels, joined = len(np.unique(inner)), np.diff(on[:200_000]) == 1
+    flat = not joined.any() or np.mean(np.diff(inner)[joined] == 0) > 0.7
+    return int(low) if labels <= 1 or (low == 0 and labels <= 128 and flat and len(on) < 0.3 * rows.size) else None
+
+
+def smoothed(values: np.ndarray) -> np.ndarray:
+    """A [1, 2, 1] filter along each axis, in whole numbers."""
+    out = np.empty(values.shape, np.int16)
+
+    def smooth(span: slice) -> None:
+        rows = np.arange(span.start - 1, span.stop + 1).clip(0, len(values) - 1)
+        part = np.pad(values[rows], ((0, 0), (1, 1), (1, 1)), mode="edge").astype(np.int32)
+        for axis in range(3):
+            for _ in range(2):
+                part = part[(slice(None),) * axis + (slice(1, None),)] + part[(slice(None),) * axis + (slice(-1),)]
+        out[span] = (part + 32) >> 6
+
+    thread_map(smooth, spans(len(values), 8))
+    return out

@@ -1,0 +1,77 @@
+"""Work on a list of voxels. Vessels fill about 1% of a volume, so nothing here touches the rest."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+FORWARD = np.array([step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
+"""Thirteen of the 26 neighbours. Row `k + 13` of a neighbour table is the opposite of row `k`."""
+AXES = (8, 2, 0)
+"""The rows of FORWARD that step along z, y and x."""
+FACES = [*AXES, *(row + 13 for row in AXES)]
+
+
+@dataclass(frozen=True, eq=False)
+class Voxels:
+    index: np.ndarray  # rising, flat
+    shape: tuple[int, ...]
+
+    def __len__(self) -> int:
+        return len(self.index)
+
+    @cached_property
+    def neighbours(self) -> np.ndarray:
+        """int32 [26, n + 1]: each voxel's neighbours by their place in the list. `n` stands for any voxel outside it."""
+        count, (_, ny, nx) = len(self), self.shape
+        framed = self.index + self.index // nx + self.index // (ny * nx) * (nx + 1)  # So that neighbours never wrap.
+        padded = np.append(framed, [-1] * 3)
+        table, own = np.full((26, count + 1), count, np.int32), np.arange(count, dtype=np.int32)
+        place = own + 1
+        for row, step in enumerate(FORWARD):
+            wanted = framed + step @ [(ny + 1) * (nx + 1), nx + 1, 1]
+            if step[2] == -1:
+                place = np.searchsorted(framed, wanted).astype(np.int32)
+            found = padded.take(place) == wanted
+            table[row, :count] = np.where(found, place, count)
+            table[row + 13, table[row, :count]] = own
+            place += found
+        table[:, count] = count
+        return table
+
+    def where(self, kept: np.ndarray) -> "Voxels":
+        """A part of the list, which inherits its neighbours."""
+        part, rows = Voxels(self.index[kept], self.shape), np.flatnonzero(np.append(kept, True))
+        if "neighbours" in vars(self):
+            renumber = np.full(len(self) + 1, len(part), np.int32)
+            renumber[rows] = np.arange(len(rows))
+            vars(part)["neighbours"] = renumber.take(self.neighbours.take(rows, axis=1))
+        return part
+
+    def spread(self, values: np.ndarray) -> np.ndarray:
+        """The largest of each voxel's value and its neighbours', along each axis in turn."""
+        values = np.append(values, values.min())
+        for row in AXES:
+            values = np.maximum(values, np.maximum(values.take(self.neighbours[row]), values.take(self.neighbours[row + 13])))
+        return values[:-1]
+
+    def depths(self, spacing_mm: np.ndarray) -> np.ndarray:
+        """The exact Euclidean distance from each voxel to the nearest one outside the list, one axis at a time."""
+        count, own = len(self), np.arange(len(self))
+        ahead, behind = self.neighbours[0, :count], self.neighbours[13, :count]
+        first = np.maximum.accumulate(np.where(behind == count, own, 0))
+        last = np.minimum.accumulate(np.where(ahead == count, own, count)[::-1])[::-1]
+        squared = np.append(((np.minimum(own - first, last - own) + 1) * spacing_mm[2]) ** 2, 0).astype(np.float32)
+        for axis in (1, 0):
+            best, active, reach = squared.copy(), own, 1
+            ahead, behind = self.neighbours[AXES[axis]], self.neighbours[AXES[axis] + 13]
+            up, down = ahead[:count], behind[:count]
+            while len(active):
+                nearest = np.minimum(squared.take(up), squared.take(down)) + np.float32((reach * spacing_mm[axis]) ** 2)
+                best[active] = nearest = np.minimum(best.take(active), nearest)
+                reach += 1
+                going = np.flatnonzero(nearest > np.float32((reach * spacing_mm[axis]) ** 2))
+                active, up, down = active.take(going), ahead.take(up.take(going)), behind.take(down.take(going))
+            squared = best
+        return np.sqrt(squared[:count])
