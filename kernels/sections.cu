@@ -66,15 +66,14 @@ extern "C" __global__ void sample_sections(
         before = value;
     }
 
-    // The integral of value x radius across the edge. Past the edge, a neighbour counts for the level at most.
+    // The integral of value x radius across the edge.
     float flux = 0.0f, inner = 0.0f, outer = 0.0f, slope = 0.0f;
     if (window > 0.0f) {
         const float from = fmaxf(radius - window, 0.0f), gap = (radius + window - from) / WINDOW_STEPS;
         inner = outer = ray.at(from);
         for (int k = 1; k <= WINDOW_STEPS; ++k) {
             const float a = from + (float)(k - 1) * gap, b = from + (float)k * gap;
-            float value = ray.at(b);
-            if (b > radius) value = fminf(value, level);
+            const float value = ray.at(b);
             flux += outer * (a + a + b) + value * (a + b + b);
             slope = fmaxf(slope, outer - value);
             outer = value;

@@ -67,7 +67,7 @@ def _sample(volume: np.ndarray, planes: np.ndarray, rays: int, out: np.ndarray) 
     cos, sin = ray_directions(rays).T
     state = np.repeat(np.delete(planes, np.s_[6:9], axis=1).T, rays, axis=1)
     state[3:6] = (cos * planes[:, 3:6].T[..., None] + sin * planes[:, 6:9].T[..., None]).reshape(3, -1)
-    origin, steps, level, window = state[:3], state[3:6], state[6], state[10]
+    origin, steps, window = state[:3], state[3:6], state[10]
     radius = _radii(volume, state[:10], np.repeat(trilinear(volume, planes[:, :3].T), rays))
     out[0] = radius.reshape(-1, rays)
     if not window.any():
@@ -79,7 +79,6 @@ def _sample(volume: np.ndarray, planes: np.ndarray, rays: int, out: np.ndarray) 
     for k in np.arange(1, WINDOW_STEPS + 1, dtype=F):
         b = start + k * gap
         value = trilinear(volume, origin + b * steps)
-        value = np.where(b > radius, np.minimum(value, level), value)
         flux += outer * (a + a + b) + value * (a + b + b)
         np.maximum(slope, outer - value, out=slope)
         outer, a = value, b

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 from gpucad.calcium.candidates import Candidates
-from gpucad.calcium.features import Features
+from gpucad.learn.features import Features
 from gpucad.calcium.scoring import CORONARY
 from gpucad.calcium.survey import Survey
 from gpucad.learn.store import Tree, read_tree, tree_bytes
@@ -73,6 +73,6 @@ class Case:
     @classmethod
     def load(cls, path: Path) -> "Case":
         tree, _ = read_tree(path, KIND, VERSION)
-        features = Features(tuple(tree["features"]["names"]), tree["features"]["values"])
+        features = Features.from_tree(tree["features"])
         sizes = tuple(tree["shape"]), tree["pixel_mm2"], tree["voxel_mm3"]
         return cls(tree["id"], tree["patient"], *sizes, Candidates(**tree["candidates"]), features, Reference(**tree["reference"]))

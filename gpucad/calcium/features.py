@@ -1,7 +1,5 @@
 """What the classifier knows of each candidate: the paper's 64 features, then ours."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from scipy.spatial.distance import cdist
 
@@ -15,20 +13,11 @@ from gpucad.calcium.candidates import Candidates, part_statistics, spread_mm2
 from gpucad.calcium.region import Noise, Region
 from gpucad.calcium.scoring import ARTERIES
 from gpucad.calcium.surroundings import lung_contact, surroundings
+from gpucad.learn.features import Columns, Features
 
 PAPER_COUNT = 64
 VERSION = 1
 """Raise it when a feature keeps its name but changes its meaning."""
-Columns = dict[str, np.ndarray]
-
-
-@dataclass(frozen=True)
-class Features:
-    names: tuple[str, ...]
-    values: np.ndarray  # float32 [parts, features]
-
-    def __getitem__(self, name: str) -> np.ndarray:
-        return self.values[:, self.names.index(name)]
 
 
 def _xyz(prefix: str, rows: np.ndarray) -> Columns:
@@ -128,5 +117,4 @@ def describe(candidates: Candidates, objects: Statistics, region: Region, anatom
     }
     pooled = ("to_course", "near_heart_surface", "near_aortic_wall", "to_mitral_ring", "rays_to_fat", "touches_lung_3.2")
     ours |= _of_whole_object(candidates, parts.count, {name: ours[name] for name in pooled})
-    columns = paper | ours
-    return Features(tuple(columns), np.stack(list(columns.values()), axis=1).astype(np.float32))
+    return Features.of(paper | ours)

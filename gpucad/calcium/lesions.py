@@ -6,7 +6,7 @@ import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.calcium.candidates import Candidates
-from gpucad.calcium.features import Features
+from gpucad.learn.features import Features
 from gpucad.calcium.model import NAMES, CalciumModel
 from gpucad.calcium.scoring import ARTERIES, CORONARY, Rule, voxel_weights
 from gpucad.calcium.slabs import Grid

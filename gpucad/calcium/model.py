@@ -10,7 +10,7 @@ import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.calcium import features as feature_set
-from gpucad.calcium.features import Features
+from gpucad.learn.features import Features
 from gpucad.errors import RefusedError
 from gpucad.learn.classifiers import Classifier, Scaler
 from gpucad.learn.store import read_tree, tree_bytes
@@ -32,16 +32,11 @@ class CalciumModel:
     sha256: str = ""
     source: str = "the model"
 
-    def _columns(self, features: Features, names: tuple[str, ...]) -> np.ndarray:
-        if unknown := [name for name in names if name not in features.names]:
-            raise RefusedError(f"{self.source}: it needs features that this release lacks ({unknown[0]}). Train it again.")
-        return features.values[:, [features.names.index(name) for name in names]]
-
     def log_odds(self, features: Features, backend: Backend) -> np.ndarray:
-        return self.sigmoid[0] * self.detector.score(self._columns(features, self.feature_names), backend) + self.sigmoid[1]
+        return self.sigmoid[0] * self.detector.score(features.select(self.feature_names, self.source), backend) + self.sigmoid[1]
 
     def name_logits(self, features: Features) -> np.ndarray:
-        return self.namer.inner.logits(self.namer.apply(self._columns(features, self.namer_feature_names)))
+        return self.namer.inner.logits(self.namer.apply(features.select(self.namer_feature_names, self.source)))
 
     def to_bytes(self) -> bytes:
         tree = {
@@ -57,12 +52,7 @@ class CalciumModel:
 
     @classmethod
     def load(cls, path: Path) -> "CalciumModel":
-        tree, digest = read_tree(path, KIND, VERSION)
-        if tree.get("feature_set") != feature_set.VERSION:
-            raise RefusedError(
-                f"{path}: its feature set is version {tree.get('feature_set')}, and this release knows version "
-                f"{feature_set.VERSION}. Upgrade gpucad, or train the model again."
-            )
+        tree, digest = read_tree(path, KIND, VERSION, feature_set.VERSION)
         try:
             detector, namer = (Classifier.from_tree(tree[name]) for name in ("detector", "namer"))
             names, namer_names = tuple(tree["feature_names"]), tuple(tree["namer_feature_names"])

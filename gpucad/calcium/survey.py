@@ -13,7 +13,8 @@ from gpucad.geometry import sphere_directions
 from gpucad.calcium.anatomy.pyramid import Pyramid
 from gpucad.calcium.anatomy.surface import Surface
 from gpucad.calcium.candidates import Candidates, find_candidates
-from gpucad.calcium.features import Features, describe
+from gpucad.calcium.features import describe
+from gpucad.learn.features import Features
 from gpucad.calcium.marking import Hit, locate_marks
 from gpucad.calcium.objects import find_objects
 from gpucad.calcium.region import Noise, Region

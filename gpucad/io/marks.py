@@ -21,6 +21,8 @@ class Mark:
     scan: str = ""
     origin: str = "a mark"
     """Where it was written, for messages."""
+    extent_mm: float | None = None
+    """A stenosis's length or an aneurysm's size."""
 
 
 @dataclass(frozen=True)
@@ -45,8 +47,10 @@ def read_marks(path: Path) -> list[Mark]:
             if word(row["certain"]) not in CERTAIN:
                 raise RefusedError(f"line {row.line}: certain is {row['certain']!r}. Write yes or no.")
         points = numbers(rows, POSITION)
+        sized = [row for row in rows if row["extent_mm"]]
+        extents = {row.line: values[-1] for row, values in zip(sized, numbers(sized, (*POSITION, "extent_mm")), strict=True)}
     return [
-        Mark(tuple(point), row["label"], CERTAIN[word(row["certain"])], from_text(row["scan"]), f"{path}, line {row.line}")
+        Mark(tuple(point), row["label"], CERTAIN[word(row["certain"])], from_text(row["scan"]), f"{path}, line {row.line}", extents.get(row.line))
         for row, point in zip(rows, points, strict=True)
     ]
 

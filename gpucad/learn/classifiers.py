@@ -130,6 +130,16 @@ class Discriminant(Classifier):
 
 
 @dataclass(frozen=True)
+class Column(Classifier):
+    """One feature as it is: a first stage that costs nothing."""
+
+    index: int
+
+    def score(self, x: np.ndarray, backend: Backend) -> np.ndarray:
+        return x[:, self.index]
+
+
+@dataclass(frozen=True)
 class TwoStage(Classifier):
     """What the first stage scores under `keep_from` is negative, and the second judges the rest."""
 

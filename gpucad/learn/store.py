@@ -38,8 +38,8 @@ def tree_bytes(kind: str, version: int, tree: Tree) -> bytes:
     return out.getvalue()
 
 
-def read_tree(path: Path, kind: str, version: int) -> tuple[Tree, str]:
-    """The file's tree and SHA-256. A file of another kind or version is refused."""
+def read_tree(path: Path, kind: str, version: int, feature_set: int | None = None) -> tuple[Tree, str]:
+    """The file's tree and SHA-256. A file of another kind, version or feature set is refused."""
     with naming(path):
         try:
             if path.stat().st_size > MAX_BYTES:
@@ -59,5 +59,10 @@ def read_tree(path: Path, kind: str, version: int) -> tuple[Tree, str]:
             raise RefusedError(
                 f"its format version is {tree.get('format_version')}, and this release knows version {version}. "
                 "Upgrade gpucad."
+            )
+        if feature_set is not None and tree.get("feature_set") != feature_set:
+            raise RefusedError(
+                f"its feature set is version {tree.get('feature_set')}, and this release knows version {feature_set}. "
+                "Upgrade gpucad, or train the model again."
             )
     return tree, hashlib.sha256(content).hexdigest()

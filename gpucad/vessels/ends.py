@@ -6,10 +6,10 @@ import numpy as np
 from scipy import ndimage
 from scipy.spatial import KDTree
 
-from gpucad.backends.tables import ray_directions
 from gpucad.geometry import across, norm, unit
 from gpucad.vessels.graph import Graph, Path
 from gpucad.vessels.image import Image
+from gpucad.vessels.lines import Lines
 
 MAX_GAP_MM = 30.0
 MIN_RIDGE = 0.035
@@ -47,7 +47,9 @@ def free_ends(graph: Graph) -> list[End]:
             path = paths[0].starting_at(node)
             radius = float(path.rows[path.arc <= min(8 + 2 * path.rows[0, 3], 0.6 * path.arc[-1]), 3].max())
             # The last steps of a path may bend into a corner of the vessel's end.
-            near, far = np.searchsorted(path.arc, np.minimum(np.array([0.7, 3]) * (radius + graph.voxel_mm), np.array([0.3, 1]) * path.arc[-1]))
+            scale = radius + graph.voxel_mm
+            centred = min(path.arc[np.argmax(path.rows[:, 3] >= 0.85 * radius)], scale) + 0.4 * scale
+            near, far = np.searchsorted(path.arc, np.minimum([centred, centred + 2.5 * scale], np.array([0.3, 1]) * path.arc[-1]))
             near = min(near, far - 1)
             ends.append(End(node, path.rows[near, :3], unit(path.rows[near, :3] - path.rows[far, :3]), radius, float(path.arc[near])))
     return ends
@@ -95,13 +97,13 @@ def _ridge(gap: Gap, image: Image) -> np.ndarray | None:
     return grid[:, inner][steps]
 
 
-def _cut_back(graph: Graph, end: End, then: np.ndarray) -> None:
-    """Make a free end's path stop at `end.point`, and go on through the rows `then`."""
+def _cut_back(graph: Graph, end: End) -> None:
+    """Make a free end's path stop at `end.point`."""
     old = graph.at[end.node][0]
     path = old.starting_at(end.node)
     graph.remove(old)
     kept = path.rows[min(int(np.searchsorted(path.arc, end.behind_mm - 1e-6)), len(path.arc) - 2) :]
-    graph.add(Path(path.ends, np.vstack([then[::-1], kept])))
+    graph.add(Path(path.ends, kept))
 
 
 def bridge_gaps(graph: Graph, image: Image) -> tuple[list[Bridge], list[Gap]]:
@@ -118,7 +120,7 @@ def bridge_gaps(graph: Graph, image: Image) -> tuple[list[Bridge], list[Gap]]:
             continue
         ridges.append(Bridge((first.node, second.node), ridge))
         for end in gap.ends:
-            _cut_back(graph, end, np.zeros((0, 4)))
+            _cut_back(graph, end)
         tips = [graph.at[end.node][0].starting_at(end.node).rows[0] for end in gap.ends]
         middle = np.column_stack([ridge, np.full(len(ridge), graph.voxel_mm / 2)])[1:-1]
         graph.add(Path((first.node, second.node), np.vstack([tips[0], middle, tips[1]])))
@@ -126,26 +128,41 @@ def bridge_gaps(graph: Graph, image: Image) -> tuple[list[Bridge], list[Gap]]:
     return ridges, open_gaps
 
 
-def finish_ends(graph: Graph, image: Image) -> dict[int, float]:
-    """Run each path straight on to a flat end, or to the centre of a round one. Gives each end's roundness, 0 to 1."""
-    ends = free_ends(graph)
-    if not ends:
-        return {}
-    points, outward, behind = (np.array([getattr(end, name) for end in ends]) for name in ("point", "outward", "behind_mm"))
-    level = (image.at(points) + image.levels.background) / 2
-    axes = across(outward)
-    wall = image.cast(points, axes, (level, image.voxel_mm / 2, np.array([2 * end.radius for end in ends]), 0), 8)[0]
-    points = points + np.einsum("nk,nkx->nx", wall @ ray_directions(8) / 4, axes)
-    radius = np.median(wall, axis=1)
-    # Five parallel probes: along the axis, and at 0.7 of the radius, where a ball falls short by 0.286 of it.
-    probes = points[:, None] + 0.7 * radius[:, None, None] * np.concatenate([0 * axes[:, :1], axes, -axes], axis=1)
-    along = np.linspace(0, 1, 48) * (behind + 3 * radius + 2 * image.voxel_mm)[:, None]
-    places = probes[:, :, None] + along[:, None, :, None] * outward[:, None, None]
-    inside = ((image.at(places) - level[:, None, None]) / (level - image.levels.background).clip(1e-6)[:, None, None]).clip(-1, 1)
-    inside = np.minimum.accumulate(np.minimum(inside, image.room(places) / image.voxel_mm), axis=2)
-    reach = (0.5 + 2 * inside).clip(0, 1)[..., 1:].sum(axis=2) * along[:, 1:2]
-    roundness = ((reach[:, 0] - reach[:, 1:].mean(axis=1)) / (0.286 * radius.clip(1e-6))).clip(0, 1)
-    roundness = np.where(roundness < 0.35, 0, roundness)
-    for end, point, further, size in zip(ends, points, (reach[:, 0] - roundness * radius).clip(0.05), radius, strict=True):
-        _cut_back(graph, end, np.append(point + further * end.outward, min(size, end.radius))[None])
-    return dict(zip((end.node for end in ends), roundness.tolist(), strict=True))
+def trim_ends(graph: Graph) -> None:
+    """Drop the last steps of each free end, which may bend into a corner."""
+    for end in free_ends(graph):
+        _cut_back(graph, end)
+
+
+def finish_ends(lines: Lines, image: Image) -> tuple[Lines, np.ndarray]:
+    """Run each free end on to a flat end of the lumen, or to the centre of a dome. Also gives, by node, which are domes."""
+    free = lines.degree == 1
+    tip, inward, domes = lines.ends[free], np.broadcast_to([1, -1], free.shape)[free], np.zeros(lines.nodes.max() + 1, bool)
+    if not len(tip):
+        return lines, domes
+    points, outward = lines.points[tip], lines.tangents[tip] * -inward[:, None]
+    level, axes = (image.at(points) + image.levels.background) / 2, across(outward)
+    wall = image.cast(points, axes, (level, image.voxel_mm / 2, 2 * lines.radius[tip] + 2 * image.voxel_mm, 0), 8)[0]
+    radius = np.sort(wall, axis=1)[:, 3].clip(0.3 * image.voxel_mm)
+    step = (lines.length / (np.diff(lines.starts) - 1))[lines.branch[tip]]
+    back = (tip + inward * np.ceil(2 * (radius + image.voxel_mm) / step).astype(int)).clip(*lines.ends[lines.branch[tip]].T)
+    bend = (lines.tangents[tip] - lines.tangents[back]) / (lines.s[tip] - lines.s[back])[:, None]
+    bend *= np.minimum(1, 0.3 / (radius * norm(bend)).clip(1e-9))[:, None] * (np.abs(lines.s[tip] - lines.s[back]) > 2 * radius)[:, None]
+
+    def onward(distance: np.ndarray) -> np.ndarray:
+        return points[:, None] + distance[..., None] * outward[:, None] + distance[..., None] ** 2 / 2 * bend[:, None]
+
+    # Five parallel probes: along the axis, and at 0.6 of the radius, where a dome falls short by 0.2 of it.
+    along = np.linspace(0, 1, 40) * (3.5 * radius + 4 * image.voxel_mm)[:, None]
+    places = onward(along)[:, None] + (0.6 * radius[:, None, None] * np.concatenate([0 * axes[:, :1], axes, -axes], axis=1))[:, :, None]
+    values = image.at(places) - image.levels.background
+    inside = np.minimum(values / values[..., :1].clip(1e-6) - 0.5, image.room(places) / image.voxel_mm)
+    reach = (0.5 + 3 * np.minimum.accumulate(inside, axis=2)).clip(0, 1)[..., 1:].sum(axis=2) * along[:, 1:2] + along[:, 1:2] / 2
+    is_dome = domes[lines.nodes[free]] = reach[:, 0] - reach[:, 1:].mean(axis=1) > 0.11 * radius
+    further = reach[:, 0] - is_dome * radius
+    added = onward(further.clip(0.01)[:, None] * [0.25, 0.5, 0.75, 1])
+    added[inward > 0] = added[inward > 0, ::-1]
+    where = np.repeat(tip + (inward < 0), 4)
+    starts = lines.starts + 4 * np.cumsum([0, *free.sum(axis=1)])
+    grown = Lines(np.insert(lines.points, where, added.reshape(-1, 3), axis=0), np.insert(lines.radius, where, np.repeat(lines.radius[tip], 4)), starts, lines.nodes)
+    return grown, domes

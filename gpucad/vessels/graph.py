@@ -6,8 +6,10 @@ from functools import cached_property
 
 import numpy as np
 
-from gpucad.geometry import arc_lengths, unit
+from gpucad.geometry import arc_lengths, norm, unit
 from gpucad.vessels.skeleton import Medial
+
+SPUR_RADII = 1.7
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,9 +83,15 @@ class Graph:
             return float(path.arc[-1] - 2 * np.pi * path.rows[:, 3].max() - 4 * self.voxel_mm)
         if min(degrees) > 1 or max(degrees) == 1:
             return np.inf
-        rows = path.rows if degrees[0] > 1 else path.rows[::-1]
-        reach = np.linalg.norm(rows[:, :3] - rows[0, :3], axis=1).max()
-        return float(reach + rows[-1, 3] - 1.7 * rows[0, 3] - 3 * self.voxel_mm)
+        junction = path.ends[degrees[0] == 1]
+        rows = path.starting_at(junction).rows
+        past_junction = norm(rows[:, :3] - rows[0, :3]).max() + rows[-1, 3] - SPUR_RADII * rows[0, 3] - 3 * self.voxel_mm
+        if not 0 <= past_junction < 8 * rows[0, 3]:
+            return float(past_junction)
+        # A spur may also run along the vessel that it leaves, within that vessel's wall.
+        beside, probes = np.vstack([other.rows for other in self.at[junction] if other is not path]), rows[[len(rows) // 2, -1]]
+        clear = (norm(probes[:, None, :3] - beside[:, :3]) - SPUR_RADII * beside[:, 3]).min(axis=1) + probes[:, 3]
+        return float(min(past_junction, clear.max() - self.voxel_mm))
 
     def _prune(self) -> bool:
         spurs = sorted(((over, i, path) for i, path in enumerate(self.paths) if (over := self._overhang(path)) < 0))
@@ -95,16 +103,20 @@ class Graph:
 
     def _is_contact(self, path: Path) -> bool:
         """Whether a path only crosses between two vessels that touch, and that each carry straight on."""
-        a, b = path.rows[0], path.rows[-1]
-        if np.linalg.norm(a[:3] - b[:3]) > 1.1 * (a[3] + b[3]) + 1.5 * self.voxel_mm or path.arc[-1] > 2 * (a[3] + b[3]) + 2 * self.voxel_mm:
+        across = path.rows[-1, :3] - path.rows[0, :3]
+        if path.arc[-1] > 3 * (path.rows[0, 3] + path.rows[-1, 3] + self.voxel_mm) or any(len(self.at[node]) != 3 for node in path.ends):
             return False
-        if path.rows[:, 3].min() > 0.85 * min(a[3], b[3]) or any(len(self.at[node]) != 3 for node in path.ends):
-            return False
-        for node, row in zip(path.ends, (a, b), strict=True):
-            others = [other.starting_at(node).heading(3 * row[3] + 2 * self.voxel_mm) for other in self.at[node] if other is not path]
-            if len(others) != 2 or others[0] @ others[1] > -0.5 or abs(unit(others[0] - others[1]) @ unit(a[:3] - b[:3])) > 0.75:
+        radii = []
+        for node in path.ends:
+            others = [other.starting_at(node) for other in self.at[node] if other is not path]
+            if len(others) != 2:
                 return False
-        return True
+            reach = 4 * others[0].rows[0, 3] + 2 * self.voxel_mm
+            first, second = (other.heading(reach) for other in others)
+            if first @ second > -0.5 or abs(unit(first - second) @ unit(across)) > 0.75:
+                return False
+            radii.append(min(other.rows[other.arc <= reach, 3].max() for other in others))
+        return bool(norm(across) < 1.1 * sum(radii) + 1.5 * self.voxel_mm and path.rows[:, 3].min() < 0.85 * min(radii))
 
     def _part_contacts(self) -> bool:
         contacts = [path for path in self.paths if self._is_contact(path)]

@@ -9,7 +9,7 @@ from gpucad.geometry import across, norm
 from gpucad.vessels.image import Image
 from gpucad.vessels.lines import Lines
 
-RAYS, CENTRING_RAYS, CENTRING_ROUNDS = 24, 12, 2
+RAYS, CENTRING_RAYS = 24, 12
 WINDOW_VOXELS = {"volume": 2.6, "mask": 1.5, "surface": 1.5}
 MAX_ELONGATION, MAX_BUMP = 2.6, 0.22
 BRIGHTNESS_REACH_MM = 14.0
@@ -63,6 +63,14 @@ def _contours(lines: Lines, image: Image, rays: int, window_mm: float) -> tuple[
     return axes, samples, peak, plain & (radii.max(axis=1) < 0.999 * limit) & (radii.min(axis=1) > 0.15 * mean)
 
 
+def _without_leaks(radii: np.ndarray, plain: np.ndarray, voxel_mm: float) -> tuple[np.ndarray, np.ndarray]:
+    """Rays that run on into a neighbour, drawn back; and which sections are round apart from such a contact."""
+    ordered, rays = np.sort(radii, axis=1), radii.shape[1]
+    middle = ordered[:, rays // 2 - 1, None]
+    touching = ~plain & (ordered[:, 2 * rays // 3 - 1] < 1.5 * ordered[:, 0] + 0.3 * voxel_mm)
+    return np.where(~plain[:, None] & (radii > 1.25 * middle), np.where(touching[:, None], 1.05, 1.25) * middle, radii), touching
+
+
 def _in_junction(lines: Lines) -> np.ndarray:
     reach = lines.radius[lines.ends][lines.branch] + 0.5 * lines.radius[:, None]
     return np.any((lines.degree[lines.branch] > 2) & (lines.from_ends < reach), axis=1)
@@ -75,19 +83,21 @@ def _leaves_volume(lines: Lines, image: Image, axes: np.ndarray, radii: np.ndarr
     return out
 
 
+def roughly_smoothed(lines: Lines, image: Image, step_mm: float) -> Lines:
+    lines = lines.resampled(step_mm)
+    return lines.smoothed(lines.points, np.ones(len(lines.radius)), 0.7 * lines.radius + 1.2 * image.voxel_mm)
+
+
 def centred(lines: Lines, image: Image, step_mm: float) -> Lines:
     """Move each point to the centroid of its section. Where that is not one vessel's, smoothness decides."""
-    voxel = image.voxel_mm
     lines = lines.resampled(step_mm)
-    lines = lines.smoothed(lines.points, np.ones(len(lines.radius)), 0.7 * lines.radius + 1.2 * voxel).resampled(step_mm)
-    for _ in range(CENTRING_ROUNDS):
-        axes, (radii, *_), _, plain = _contours(lines, image, CENTRING_RAYS, 0)
-        shift = 2 / 3 * (radii**3 @ ray_directions(CENTRING_RAYS)) / np.sum(radii**2, axis=1, keepdims=True).clip(1e-9)
-        cut = np.any((lines.degree[lines.branch] == 1) & (lines.from_ends < 0.5 * lines.radius[:, None]), axis=1)
-        trusted = plain & ~cut & ~_in_junction(lines) & ~_leaves_volume(lines, image, axes, radii)
-        targets = lines.points + np.einsum("nk,nkx->nx", shift * trusted[:, None], axes)
-        lines = lines.smoothed(targets, np.where(trusted, 1, 0.03), 0.45 * lines.radius + voxel).resampled(step_mm)
-    return lines
+    axes, (radii, *_), _, plain = _contours(lines, image, CENTRING_RAYS, 0)
+    radii, touching = _without_leaks(radii, plain, image.voxel_mm)
+    shift = 2 / 3 * (radii**3 @ ray_directions(CENTRING_RAYS)) / np.sum(radii**2, axis=1, keepdims=True).clip(1e-9)
+    cut = np.any((lines.degree[lines.branch] == 1) & (lines.from_ends < 0.5 * lines.radius[:, None]), axis=1)
+    trust = (plain + 0.3 * touching) * (~cut & ~_in_junction(lines) & ~_leaves_volume(lines, image, axes, radii))
+    targets = lines.points + np.einsum("nk,nkx->nx", shift * (trust > 0)[:, None], axes)
+    return lines.smoothed(targets, trust.clip(0.03), 0.45 * lines.radius + image.voxel_mm).resampled(step_mm)
 
 
 def _full_brightness(lines: Lines, inner: np.ndarray, peak: np.ndarray, resolved: np.ndarray, image: Image) -> np.ndarray:
@@ -122,6 +132,7 @@ def measure(lines: Lines, image: Image) -> Sections:
     clear = outer - dark[:, None] <= 0.12 * (full - dark)[:, None] + 3 * levels.noise
     clear |= ~clear.any(axis=1, keepdims=True)
     ratio = np.sqrt((np.sum(squared * clear, axis=1) / np.sum(radii**2 * clear, axis=1).clip(1e-9)).clip(1e-3, 1.7))
+    radii, touching = _without_leaks(radii, plain, image.voxel_mm)
     contour = (radii @ _harmonics(RAYS, 5)).clip(0.02 * image.voxel_mm)
     # A lumen far thinner than the blur shows the blur's shape and not its own.
     mean = np.sqrt(np.mean(contour**2, axis=1, keepdims=True))
@@ -139,6 +150,6 @@ def measure(lines: Lines, image: Image) -> Sections:
         max_diameter=widths.max(axis=1),
         min_diameter=widths.min(axis=1),
         reliable=plain & ~tip & ~_in_junction(lines) & ~_leaves_volume(lines, image, axes, radii),
-        is_round=plain,
+        is_round=plain | touching,
         blur_mm=np.where(resolved, (full - dark) / (np.sqrt(2 * np.pi) * np.median(slope, axis=1).clip(1e-6)), np.nan),
     )

@@ -15,7 +15,8 @@ from gpucad.vessels.voxels import FACES, Voxels
 
 FAINT, FAINT_IN_SURFACE, BONE = 0.3, 0.12, 1.6
 """Shares of the contrast: the dimmest vessel that is followed, and where bone is looked for."""
-NOISY = 0.04
+SEGMENT_SMOOTHED_FROM, MEASURE_SMOOTHED_FROM = 0.02, 0.045
+"""Noise, as a share of the contrast."""
 MIN_TUBULAR_SHARE = 0.015
 MIN_BONE_MM3, BONE_RIM_VOXELS = 300.0, 3
 MIN_PIECE_VOXELS, MAX_LUMEN_VOXELS = 12, 6_000_000
@@ -156,14 +157,20 @@ def segment(scan: Scan, kind: str | None, threshold: float | None, backend: Back
         seeds = seeds.where(seeds.value >= threshold * factor)
     if not len(seeds.index):
         raise RefusedError(NOT_VASCULAR.format("nothing in it is shaped like a tube"))
-    if noise > NOISY * seeds.levels(noise).contrast:
+    contrast = seeds.levels(noise).contrast
+    image = raw = Image(values, scan.affine, "volume", seeds.levels(noise), backend)
+    if noise > SEGMENT_SMOOTHED_FROM * contrast:
         values = smoothed(values)
-        noise = max(noise_of(values), noise / 4)
-    image = Image(values, scan.affine, "volume", seeds.levels(noise), backend)
-    if threshold is not None:
+        image = Image(values, scan.affine, "volume", seeds.levels(max(noise_of(values), noise / 4)), backend)
+    if threshold is None:
+        image, pieces, kept = _threshold(image, seeds)
+        band = _listed(pieces, kept, image)
+        lumen, threshold = _refined(band, image), float(image.values.ravel().take(band.index).min()) / factor
+    else:
         image, blank = _without_bone(image, seeds)
         pieces = Pieces.of(image, threshold * factor)
-        return image, _listed(pieces, pieces.tubular(seeds.where(~blank.ravel()[seeds.index]), image), image), threshold
-    image, pieces, kept = _threshold(image, seeds)
-    band = _listed(pieces, kept, image)
-    return image, _refined(band, image), float(image.values.ravel().take(band.index).min()) / factor
+        lumen = _listed(pieces, pieces.tubular(seeds.where(~blank.ravel()[seeds.index]), image), image)
+    # Sections average over their rays, and so bear more noise than a threshold does. Blur costs them short lesions.
+    if SEGMENT_SMOOTHED_FROM * contrast < noise <= MEASURE_SMOOTHED_FROM * image.levels.contrast:
+        image = replace(raw, levels=replace(image.levels, noise=noise))
+    return image, lumen, threshold

@@ -15,7 +15,7 @@ from gpucad.vessels.voxels import FORWARD, Voxels
 
 MEDIAL_SLOPE = 0.5
 """A voxel is medial when no neighbour is deeper by this much a millimetre."""
-COVER = 1.35
+COVER = 1.7
 
 
 @dataclass(frozen=True)

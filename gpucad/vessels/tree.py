@@ -13,11 +13,11 @@ from gpucad.backends.cpu_label import components
 from gpucad.errors import RefusedError
 from gpucad.geometry import norm
 from gpucad.scan import Scan, transform
-from gpucad.vessels.ends import Gap, bridge_gaps, finish_ends
+from gpucad.vessels.ends import Gap, bridge_gaps, finish_ends, trim_ends
 from gpucad.vessels.graph import Graph
 from gpucad.vessels.image import Image
 from gpucad.vessels.lines import Lines
-from gpucad.vessels.sections import Sections, centred, measure
+from gpucad.vessels.sections import Sections, centred, measure, roughly_smoothed
 from gpucad.vessels.segment import NOT_VASCULAR, segment
 from gpucad.vessels.skeleton import Medial, medial_graph, skeleton_edges
 
@@ -38,8 +38,8 @@ class Tree:
     sections: Sections
     roots: np.ndarray
     """Nodes."""
-    roundness: np.ndarray
-    """By node: 0 for a flat end or a junction, up to 1 for a dome."""
+    domes: np.ndarray
+    """By node: whether it is a free end that is rounded, not cut flat."""
     gaps: list[Gap]
     bridges: int
 
@@ -71,22 +71,24 @@ def _vessel_branches(lines: Lines, sections: Sections, kind: str) -> np.ndarray:
     of_point, step = piece[lines.branch], (lines.length / np.diff(lines.starts))[lines.branch]
     length, round_length = np.bincount(of_point, step), np.bincount(of_point, step * sections.is_round)
     is_long = length**2 > MIN_LENGTH_IN_RADII * np.bincount(of_point, step * lines.radius)
-    is_vessel = is_long & (round_length > MIN_ROUND_SHARE * length) & (np.bincount(of_point, sections.reliable) >= 3)
+    is_vessel = is_long & (round_length > MIN_ROUND_SHARE * length) & (np.bincount(of_point, sections.is_round) >= 5)
     if not is_vessel.any():
         raise RefusedError(NOT_VASCULAR.format("nothing in it is long and round like a vessel"))
     # In a mask or a surface, the user has already said that all of it is vessel.
     return np.flatnonzero(is_vessel[piece] | (kind != "volume"))
 
 
-def _find_roots(lines: Lines, width: np.ndarray, roundness: np.ndarray, given: Sequence[Sequence[float]]) -> np.ndarray:
+def _find_roots(lines: Lines, width: np.ndarray, is_measured: np.ndarray, domes: np.ndarray, given: Sequence[Sequence[float]]) -> np.ndarray:
     """Each piece's widest open end, and any other wide one that feeds its junction. A given point overrides its piece's."""
     piece, free, node = np.repeat(_pieces(lines), 2), lines.degree.ravel() == 1, lines.nodes.ravel()
     near_end = lines.from_ends < np.minimum(10 * width, 0.5 * lines.length)[lines.branch, None] + 1e-6
     at_end = np.stack([np.bincount(lines.branch, lines.radius * near) / np.bincount(lines.branch, near) for near in near_end.T], axis=1)
     # A short blind branch may be an aneurysm, however wide.
-    stub = np.repeat((lines.length / (3 * width)).clip(0.3, 1), 2) ** (0.3 + 0.7 * roundness[node])
+    stub = np.repeat((lines.length / (3 * width)).clip(0.3, 1), 2) ** (0.3 + 0.7 * domes[node])
     size = np.repeat(width, 2) * (at_end / at_end.mean(axis=1, keepdims=True)).ravel()
-    merit = size * stub * (1 - 0.08 * roundness[node]) * np.where(free, 1, 1e-3)
+    # A trunk that fades away has no clean end. The end of it that feeds the least then stands in for one.
+    fed = (np.bincount(node, np.repeat(width**3 * is_measured, 2))[node] / np.repeat(width, 2) ** 3 - 1).clip(0)
+    merit = size * np.where(free, stub * (1 - 0.08 * domes[node]), 0.7 * np.repeat(is_measured, 2) / (1 + 3 * fed) + 1e-3)
     best, widest = np.zeros(piece.max() + 1), np.zeros(node.max() + 1)
     np.maximum.at(best, piece, merit)
     np.maximum.at(widest, node, np.repeat(width, 2))
@@ -127,13 +129,16 @@ def measure_tree(
     graph = Graph.of(medial, skeleton_edges(medial, image.voxel_mm), image.voxel_mm)
     graph.simplify()
     ridges, gaps = bridge_gaps(graph, image)
-    domes, paths = finish_ends(graph, image), [path for path in graph.paths if path.arc[-1] > 0]
+    trim_ends(graph)
+    paths = [path for path in graph.paths if path.arc[-1] > 0]
     if not paths:
         raise RefusedError(NOT_VASCULAR.format("nothing in it is long and round like a vessel"))
 
     rows, (names, nodes) = np.vstack([path.rows for path in paths]), np.unique([path.ends for path in paths], return_inverse=True)
     lines = Lines(rows[:, :3], rows[:, 3], np.cumsum([0, *(len(path.rows) for path in paths)]), nodes.reshape(-1, 2))
-    lines = centred(lines, image, max(min(0.5, 1.7 * image.voxel_mm), 0.6 * image.voxel_mm))
+    step = max(min(0.5, 1.7 * image.voxel_mm), 0.6 * image.voxel_mm)
+    lines, domes = finish_ends(centred(roughly_smoothed(lines, image, step), image, step), image)
+    lines = centred(lines, image, step)
     sections = measure(lines, image)
     kept = _vessel_branches(lines, sections, image.kind)
     index = lumen.index
@@ -145,9 +150,9 @@ def measure_tree(
         index = np.union1d(index, np.ravel_multi_index(tuple(cells.T), lumen.shape, mode="clip"))
 
     lines, rows = lines.subset(kept)
-    sections, roundness = sections.take(rows), np.array([domes.get(name, 0.0) for name in names.tolist()])
+    sections = sections.take(rows)
     width = widths(lines, sections)
-    found = _find_roots(lines, width, roundness, roots)
+    found = _find_roots(lines, width, np.bincount(lines.branch, sections.reliable) * step > width, domes, roots)
     order = np.argsort(-width, kind="stable")
     lines, rows = lines.subset(order, _towards_root(lines, width, found)[order])
-    return Tree(image, index, used, medial, lines, sections.take(rows), found, roundness, gaps, len(ridges))
+    return Tree(image, index, used, medial, lines, sections.take(rows), found, domes, gaps, len(ridges))

@@ -1,0 +1,108 @@
+"""Analysing one angiogram, mask or surface, from file to result."""
+
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import gpucad
+from gpucad.backends import Backend, get_backend
+from gpucad.errors import RefusedError, naming
+from gpucad.io import first_accepted, scans_in
+from gpucad.io.meshes import Mesh, is_mesh_file, read_mesh
+from gpucad.results import Flag, Seconds
+from gpucad.scan import Scan, transform
+from gpucad.vessels.findings import KINDS, Finding, classified_findings, occlusions, opinions
+from gpucad.vessels.model import VesselModel, shipped_model
+from gpucad.vessels.raster import MM_PER_UNIT, rasterise
+from gpucad.vessels.result import Detail, VesselResult
+from gpucad.vessels.survey import Survey
+from gpucad.vessels.tree import Tree, measure_tree
+
+PathLike = str | os.PathLike[str]
+SURE = 0.8
+FEW_RELIABLE, COARSE_VOXELS = 0.35, 3.0
+
+
+def inputs_at(path: PathLike, series: str | None = None) -> Iterable[Scan] | Mesh:
+    return read_mesh(Path(path)) if is_mesh_file(Path(path)) else scans_in(path, series=series, purpose="vessels")
+
+
+def tree_of(
+    source: Scan | Mesh, backend: Backend, kind: str | None = None, units: str | None = None, threshold: float | None = None, roots: Sequence[Sequence[float]] = ()
+) -> tuple[Scan, Tree]:
+    """The input as a scan in millimetres on the host, and its measured tree."""
+    if kind not in (None, "volume", "mask") or units not in (None, *MM_PER_UNIT):
+        raise ValueError(f"kind must be volume or mask, and units mm, cm or m, not {kind!r} and {units!r}")
+    if isinstance(source, Mesh):
+        scan, kind = rasterise(source, units), "surface"
+    else:
+        scale = np.diag([*[MM_PER_UNIT[units or "mm"]] * 3, 1])
+        scan = Scan(backend.to_host(source.voxels), scale @ source.affine, source.info)
+    for index in scan.info.missing_slices:
+        z = transform(scan.affine, np.array([index, 0, 0]))[2]
+        raise RefusedError(f"the slice at z = {z:.1f} mm is missing, and could hide or mimic a stenosis. Export the whole series.")
+    return scan, measure_tree(scan.canonical(), backend, kind, threshold, roots)
+
+
+def _flags(tree: Tree, survey: Survey, findings: list[Finding]) -> Iterator[Flag]:
+    grave = [f for f in findings if f.kind in ("aneurysm", "occlusion") or f.figures.get("percent_stenosis", 0) >= 50]
+    if doubtful := sum(finding.probability < SURE for finding in grave):
+        yield Flag("uncertain_finding", f"{doubtful} finding(s) of weight have a probability under {SURE:g}.", review=True)
+    if (share := tree.sections.reliable.mean()) < FEW_RELIABLE:
+        yield Flag("few_reliable_sections", f"Only {share:.0%} of the sections are one vessel's alone, so findings may be missed.", review=True)
+    if survey.profile.width.max() < COARSE_VOXELS * tree.image.voxel_mm:
+        yield Flag("coarse_voxels", f"No vessel is {COARSE_VOXELS:g} voxels wide: too coarse to grade a stenosis.", review=True)
+    if tree.bridges:
+        yield Flag("bridged_gaps", f"{tree.bridges} gap(s) were bridged along a faint ridge of the image.")
+
+
+def analyze_vessels(
+    source: Scan | Mesh | PathLike | Iterable[Scan],
+    *,
+    backend: str | Backend = "auto",
+    model: PathLike | VesselModel | None = None,
+    roots: Sequence[Sequence[float]] = (),
+    threshold: float | None = None,
+    kind: str | None = None,
+    units: str | None = None,
+    series: str | None = None,
+) -> VesselResult:
+    """Measure the vessel tree in an angiogram, a mask or a surface, and find its stenoses, occlusions and aneurysms.
+
+    `roots` are points, in millimetres, near the inlets. `kind` is "volume" or "mask" where the guess is wrong, and
+    `units` is "mm", "cm" or "m". Raises `RefusedError`, with the cause, for input that holds no vessels.
+    """
+    device = get_backend(backend)
+    classifier = VesselModel.load(Path(model)) if isinstance(model, str | os.PathLike) else model or shipped_model()
+    started = time.perf_counter()
+
+    def analyze(one: Scan | Mesh) -> VesselResult:
+        read = time.perf_counter()
+        scan, tree = tree_of(one, device, kind, units, threshold, roots)
+        survey = Survey.of(tree)
+        said = opinions(survey, classifier, device)
+        findings = [*classified_findings(survey, said), *occlusions(tree, survey)]
+        findings.sort(key=lambda f: (KINDS.index(f.kind), -f.figures.get("percent_stenosis", 0), -f.probability))
+        provenance = {
+            "version": gpucad.__version__,
+            "model_sha256": classifier.sha256,
+            "study_uid": scan.info.study_uid,
+            "series_uid": scan.info.series_uid,
+            "series_choice": scan.info.series_choice,
+            "kind": tree.image.kind,
+            "units": units or "mm",
+            "threshold": tree.threshold,
+            "voxel_mm": scan.spacing_mm[::-1].round(4).tolist(),
+        }
+        result = VesselResult(findings, list(_flags(tree, survey, findings)), device.name, Seconds(), provenance, Detail(scan, tree, survey, said.sections))
+        return replace(result, seconds=Seconds(read - started, time.perf_counter() - read))
+
+    found = inputs_at(source, series) if isinstance(source, str | os.PathLike) else source
+    if isinstance(found, Mesh):
+        with naming(found.source):
+            return analyze(found)
+    return first_accepted([found] if isinstance(found, Scan) else found, analyze)

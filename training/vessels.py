@@ -1,0 +1,147 @@
+"""Rebuild the shipped vessel model, and validate it by leaving out whole trees.
+
+    python -m training.vessels DATA
+
+The cases are kept in the work folder, and are not made again while they are there.
+"""
+
+import zlib
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+import typer
+
+import gpucad.vessels
+from gpucad import RefusedError, Scan
+from gpucad.backends import get_backend
+from gpucad.io.marks import Mark, marks_of, read_marks
+from gpucad.io.meshes import read_mesh
+from gpucad.io.output import json_text, write_whole
+from gpucad.vessels.cases import Case
+from gpucad.vessels.evaluation import compare, summarise
+from gpucad.vessels.findings import classified_findings, judged_branches, opinions
+from gpucad.vessels.junctions import branch_features, junctions_of
+from gpucad.vessels.model import Detector, VesselModel
+from gpucad.vessels.pipeline import tree_of
+from gpucad.vessels.survey import Survey
+from gpucad.vessels.training import Samples, train_detector, train_model
+from gpucad.vessels.tree import measure_tree
+from training import narrowed
+from training.processes import in_processes
+
+CACHE = Path(__file__).parent / "cache"
+MODEL = Path(gpucad.vessels.__file__).parent / "models" / "vessels.h5"
+CPU = get_backend("cpu")
+FOLDS, PHANTOMS = 3, 180
+LONG_FACTORS = {"long_narrowing": (0.35, 0.6), "long_widening": (1.55, 2.4)}
+LONG_WEIGHT = 0.04
+"""Every branch is altered once for training. Few are in life, and the sigmoid is fitted to that."""
+
+
+def _save(work: Path, name: str, patient: str, kind: str, scan: Scan, marks: list[Mark]) -> None:
+    try:
+        survey = Survey.of(measure_tree(scan, CPU, kind if kind == "surface" else None))
+        write_whole(work / f"{name}.h5", Case(name, patient, survey, marks).to_bytes())
+    except RefusedError as error:
+        write_whole(work / f"{name}.refused", str(error))
+
+
+def _real(path: Path, marks: list[Mark], work: Path) -> None:
+    mesh, rng = read_mesh(path), np.random.default_rng(zlib.crc32(path.name.encode()))
+    _, tree = tree_of(mesh, CPU)
+    write_whole(work / f"real-{path.stem}.h5", Case(f"real-{path.stem}", path.stem, Survey.of(tree), marks).to_bytes())
+    for number, (kind, scan, more) in enumerate(narrowed.variants(mesh, tree, marks, rng)):
+        _save(work, f"{kind}-{path.stem}-{number}", path.stem, kind, scan, more)
+
+
+def _phantom(number: int, work: Path) -> None:
+    healthy = number % 5 == 0
+    name = f"{'healthy' if healthy else 'phantom'}-{number:03}"
+    _save(work, name, name, *narrowed.phantom(np.random.default_rng(number), healthy))
+
+
+def _long_detector(cases: list[Case], kind: str) -> Detector:
+    """A whole branch's diameter is scaled in the table of measurements, which is all that these features read."""
+    rng, tables, targets, patients = np.random.default_rng(0), [], [], []
+    for case in (case for case in cases if case.id.startswith(("real", "healthy", "phantom"))):
+        survey, judged = case.survey, judged_branches(case.survey)
+        lines = survey.profile.lines
+        junctions = junctions_of(lines, survey.profile.width)
+        tables.append(survey.branches)
+        targets.append(np.where(judged, 0, -1))
+        # A narrow side branch with nothing beyond it is normal, so only a branch that feeds others can be too narrow.
+        telling = judged & ((survey.branches["has_children"] > 0) | (kind == "long_widening"))
+        for branch in rng.permutation(np.flatnonzero(telling & (survey.profile.width > 1.4)))[:12]:
+            diameter = survey.branch_diameter.copy()
+            diameter[branch] *= rng.uniform(*LONG_FACTORS[kind])
+            tables.append(branch_features([j for j in junctions if branch in (j.parent, *j.children)], diameter, lines.length))
+            targets.append(np.where(np.arange(len(diameter)) == branch, 1, -1))
+        patients += [case.patient] * (len(tables) - len(patients))
+    return train_detector(Samples.of(tables, targets, patients), CPU, positive_weight=LONG_WEIGHT)
+
+
+def _load(work: Path) -> tuple[list[Case], dict[str, int]]:
+    cases = [Case.load(path) for path in sorted((work / "cases").glob("*.h5"))]
+    return cases, {patient: i % FOLDS for i, patient in enumerate(sorted({case.patient for case in cases}))}
+
+
+def _train(work: Path, left_out: int, paper_features: bool) -> VesselModel:
+    cases, fold = _load(work)
+    cases = [case for case in cases if fold[case.patient] != left_out]
+    base = VesselModel({kind: _long_detector(cases, kind) for kind in LONG_FACTORS})
+    return train_model(cases, base, CPU, paper_features=paper_features)
+
+
+def _only(case: Case, wanted: Any) -> Case:
+    """Marks that are not wanted stay as doubtful ones, which count neither way."""
+    return replace(case, marks=[replace(mark, certain=bool(wanted(mark))) for mark in case.marks])
+
+
+def _validate(work: Path, ours: list[VesselModel], papers: list[VesselModel]) -> dict[str, Any]:
+    cases, fold = _load(work)
+
+    def figures(prefixes: tuple[str, ...], models: list[VesselModel], wanted: Any = lambda mark: True) -> dict[str, Any]:
+        chosen = [_only(case, wanted) for case in cases if case.id.startswith(prefixes) and case.patient != "coronaries"]
+        return summarise([compare(case, models[fold[case.patient]], CPU) for case in chosen])
+
+    def severe(mark: Mark) -> bool:
+        return mark.label == "stenosis" and float(mark.origin) >= 50
+
+    def count(prefix: str) -> dict[str, float]:
+        chosen = [case for case in cases if case.id.startswith(prefix)]
+        found = [f.kind for case in chosen for f in classified_findings(case.survey, opinions(case.survey, ours[fold[case.patient]], CPU))]
+        return {"trees": len(chosen), **{kind: found.count(kind) for kind in sorted(set(found))}}
+
+    return {
+        "intra": figures(("real",), ours),
+        "severe_in_real_surfaces": figures(("surface",), ours, severe),
+        "severe_in_real_volumes": figures(("volume",), ours, severe),
+        "all_in_real": figures(("surface", "volume", "mask"), ours),
+        "all_in_real_paper_features": figures(("surface", "volume", "mask"), papers),
+        "phantoms": figures(("phantom",), ours),
+        "findings_on_healthy_phantoms": count("healthy"),
+        "findings_on_real_trees": count("real"),
+        "refused": sorted(path.stem for path in (work / "cases").glob("*.refused")),
+    }
+
+
+def main(data: Annotated[Path, typer.Argument(help="The reference folder, with vessels/.")], work: Path = CACHE / "vessels") -> None:
+    folder, made = data / "vessels", work / "cases"
+    if not (made / "done").exists():
+        sacs = read_marks(folder / "intra" / "aneurysms.csv")
+        meshes = [*sorted((folder / "intra").glob("*.ply")), folder / "coronaries.stl"]
+        in_processes(_real, [(path, marks_of(sacs, path.name), made) for path in meshes])
+        in_processes(_phantom, [(number, made) for number in range(PHANTOMS)])
+        write_whole(made / "done", "")
+    models = in_processes(_train, [(work, k, False) for k in range(FOLDS + 1)] + [(work, k, True) for k in range(FOLDS)])
+    for k, model in enumerate(models[: FOLDS + 1]):
+        write_whole(work / f"vessels-{k}.h5", model.to_bytes())
+    write_whole(MODEL, models[FOLDS].to_bytes())
+    write_whole(work / "validation.json", json_text(_validate(work, models[:FOLDS], models[FOLDS + 1 :])))
+    typer.echo(f"Model written to {MODEL}, and its validation to {work / 'validation.json'}")
+
+
+if __name__ == "__main__":
+    typer.run(main)
