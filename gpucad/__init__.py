@@ -1,4 +1,4 @@
-"""Coronary calcium scoring with no clicks. Research software, not a medical device."""
+"""Coronary calcium and vessel findings with no clicks. Research software, not a medical device."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
@@ -12,17 +12,29 @@ if TYPE_CHECKING:
     from gpucad.errors import BackendError, RefusedError
     from gpucad.io import read_scan
     from gpucad.scan import Scan
+    from gpucad.io.marks import Mark
+    from gpucad.io.meshes import Mesh
+    from gpucad.report.calcium import write_calcium
+    from gpucad.report.vessels import write_vessels
+    from gpucad.vessels.pipeline import analyze_vessels
+    from gpucad.vessels.result import VesselResult
 
-__all__ = ["BackendError", "CalciumResult", "RefusedError", "Rule", "Scan", "read_scan", "score_calcium"]
+__all__ = ["BackendError", "CalciumResult", "RefusedError", "Rule", "Scan", "read_scan", "score_calcium", "Mark", "Mesh", "VesselResult", "analyze_vessels", "write_calcium", "write_vessels"]
 
 _HOMES = {
     "BackendError": "errors",
     "CalciumResult": "calcium.result",
+    "Mark": "io.marks",
+    "Mesh": "io.meshes",
     "RefusedError": "errors",
     "Rule": "calcium.scoring",
     "Scan": "scan",
+    "VesselResult": "vessels.result",
+    "analyze_vessels": "vessels.pipeline",
     "read_scan": "io",
     "score_calcium": "calcium.pipeline",
+    "write_calcium": "report.calcium",
+    "write_vessels": "report.vessels",
 }
 
 

@@ -13,6 +13,8 @@ from gpucad.backends.tables import Boxes, run_voxels
 from gpucad.calcium.pipeline import score_calcium
 from gpucad.learn.classifiers import Svm, nearest
 from gpucad.simulate.chest import simulate_chest
+from gpucad.simulate.vessels import angiogram, curved, lumen_share, narrowed
+from gpucad.vessels.pipeline import analyze_vessels
 
 
 def check_labelling(backend: Backend, volume: np.ndarray, threshold: int = 130) -> None:
@@ -58,6 +60,13 @@ def check_calcium(backend: Backend) -> None:
         raise AssertionError(f"it scores {ours.agatston}, and the cpu backend {reference.agatston}")
 
 
+def check_vessels(backend: Backend) -> None:
+    scan = angiogram(lumen_share([narrowed(curved(36, 4), 18, 60, 8)], (0.5, 0.5, 0.5)), np.random.default_rng(0))
+    ours, reference = (analyze_vessels(scan, backend=each) for each in (backend, "cpu"))
+    assert_array_equal(ours.sections()["area_mm2"], reference.sections()["area_mm2"])
+    assert_allclose([finding.figures["percent_stenosis"] for finding in ours.findings], [60], atol=4)
+
+
 def check_classifiers(backend: Backend) -> None:
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 6)).astype(np.float32)
@@ -80,6 +89,7 @@ def examine(backend: Backend) -> Iterator[tuple[str, str, str]]:
         ("Labelling and statistics", "", partial(check_labelling, volume=volume)),
         ("Integral volume and boxes", "", partial(check_boxes, volume=volume)),
         ("Calcium pipeline", "", check_calcium),
+        ("Cross-sections and vessel pipeline", "", check_vessels),
         ("cuCIM", "cucim", check_cucim),
         ("cuML k-NN and SVM", "cuml", check_classifiers),
     ]

@@ -8,6 +8,10 @@ class RefusedError(ValueError):
     """Input that cannot be used. The message gives the cause and what to do."""
 
 
+class WriteError(RefusedError):
+    """An output cannot be written. The input is not at fault, so trying again can help."""
+
+
 class BackendError(RuntimeError):
     """The backend that was asked for cannot run here."""
 
@@ -18,6 +22,6 @@ def naming(source: object) -> Iterator[None]:
     try:
         yield
     except RefusedError as error:
-        if str(error).startswith(str(source)):
+        if isinstance(error, WriteError) or str(error).startswith(str(source)):
             raise
         raise RefusedError(f"{source}: {error}") from None

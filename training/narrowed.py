@@ -109,12 +109,12 @@ def phantom(rng: np.random.Generator, healthy: bool) -> tuple[str, Scan, list[Ma
             percent = rng.uniform(GRADES[0] - 3, GRADES[1])
             tubes[i] = phantoms.narrowed(tube, at, percent, length, rng.choice([0, 0.5, 1]), rng.choice([0, 0, 0.2, 0.5]))
             marks.append(_stenosis(tubes[i].points[np.searchsorted(tube.arc, at)], percent, length))
-        elif chance < 0.63:
+        elif chance < 0.63 and width >= 2:
             growth = rng.uniform(65, 150)
             tubes[i] = phantoms.narrowed(tube, at, -growth, min(width * rng.uniform(2.5, 5), 0.7 * tube.arc[-1]))
             marks.append(Mark(tuple(tube.at(at).tolist()), "aneurysm", origin="inserted", extent_mm=float(width * (1 + growth / 100))))
-        elif chance < 0.85:
-            size, heading = width * rng.uniform(0.9, 2.4), unit(tube.points[-1] - tube.points[-20])
+        elif 0.63 <= chance < 0.85 and width >= 1.8:
+            size, heading = max(width * rng.uniform(0.9, 2.4), 2.8), unit(tube.points[-1] - tube.points[-20])
             at_apex = 2 * i + 1 < len(tubes) and rng.random() < 0.6
             foot, outward = (tube.points[-1], heading) if at_apex else (tube.at(at), unit(rng.normal(size=2) @ across(unit(tube.at(at + 1) - tube.at(at)))))
             centre = foot + (width / 2 + rng.uniform(0.2, 0.45) * size) * outward

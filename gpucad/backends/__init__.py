@@ -5,9 +5,19 @@ from functools import cache
 from gpucad.backends.base import Backend
 from gpucad.backends.cpu import CpuBackend
 from gpucad.backends.cuda import CudaBackend
+from gpucad.backends.threads import limit_threads
 from gpucad.errors import BackendError
 
-__all__ = ["Backend", "cuda_obstacle", "get_backend"]
+__all__ = ["Backend", "cuda_obstacle", "get_backend", "share_machine"]
+
+_slot: int | None = None
+
+
+def share_machine(slot: int, threads: int) -> None:
+    """For worker number `slot` of several: use this many threads, and take the machine's GPUs in turn."""
+    global _slot
+    _slot = slot
+    limit_threads(threads)
 
 
 @cache
@@ -35,6 +45,8 @@ def _named(name: str) -> Backend:
         raise BackendError(f"The cuda backend cannot run: {obstacle}. Use the cpu backend, or run `gpucad doctor`.")
     import cupy
 
+    if _slot is not None:
+        cupy.cuda.Device(_slot % cupy.cuda.runtime.getDeviceCount()).use()
     return CudaBackend(cupy)
 
 

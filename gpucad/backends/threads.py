@@ -19,9 +19,12 @@ def limit_threads(count: int) -> None:
     _limit = max(count, 1)
 
 
+def core_count() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
 def thread_count() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min(cores, _limit)
+    return min(core_count(), _limit)
 
 
 def thread_map(function: Callable[[T], R], items: Iterable[T]) -> list[R]:

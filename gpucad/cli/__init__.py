@@ -4,14 +4,13 @@ import sys
 
 import typer
 
-from gpucad.cli import calcium, tools
-from gpucad.cli.common import make_app
+from gpucad.cli import batch, calcium, tools, vessels
+from gpucad.cli.common import EXIT_REFUSED, EXIT_USAGE, make_app
 from gpucad.errors import BackendError, RefusedError
 
-EXIT_USAGE, EXIT_REFUSED = 2, 3
-
 app = make_app("Reads medical scans with no clicks. Research software, not a medical device.")
-app.add_typer(calcium.app, name="calcium")
+for name, group in (("calcium", calcium), ("vessels", vessels), ("batch", batch)):
+    app.add_typer(group.app, name=name)
 for command in (tools.demo, tools.doctor):
     app.command()(command)
 app.callback()(tools.options)

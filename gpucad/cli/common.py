@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gpucad.results import Flag
 
 T = TypeVar("T")
+EXIT_USAGE, EXIT_REFUSED = 2, 3
 
 
 class BackendName(StrEnum):
@@ -82,13 +83,20 @@ def no_stale_result(folder: Path) -> Iterator[None]:
         raise
 
 
-def progress(items: Sequence[T], label: str = "Reading") -> Iterable[T]:
+def progress(steps: Iterable[T], label: str = "Reading", total: int | None = None) -> Iterator[T]:
+    """A bar with the rate and the time left, on a terminal only."""
     if not sys.stderr.isatty():
-        return items
+        yield from steps
+        return
+    from rich import progress as bars
     from rich.console import Console
-    from rich.progress import track
 
-    return track(items, label, console=Console(stderr=True), transient=True)
+    columns = label, bars.BarColumn(), bars.MofNCompleteColumn(), "{task.fields[rate]:.1f} a second", bars.TimeRemainingColumn()
+    with bars.Progress(*columns, console=Console(stderr=True), transient=True) as display:
+        task = display.add_task(label, total=len(steps) if isinstance(steps, Sequence) else total, rate=0.0)
+        for step in steps:
+            yield step
+            display.update(task, advance=1, rate=display.tasks[0].speed or 0.0)
 
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import gpucad
-from gpucad.cli import calcium, common
+from gpucad.cli import calcium, common, vessels
 from gpucad.cli.common import BackendName
 
 
@@ -23,10 +23,15 @@ def options(
 
 
 def demo(out: common.OutFolder = Path("gpucad-demo"), backend: common.BackendOption = BackendName.auto) -> None:
-    """Simulate a chest CT, score it and write its report.
+    """Simulate a heart and a vessel tree, analyse both, and write both reports.
 
     Example: gpucad demo -o gpucad-demo
     """
+    import numpy as np
+
+    from gpucad.report.vessels import write_vessels
+    from gpucad.simulate.vessels import angiogram, diseased_tree, lumen_share
+    from gpucad.vessels.pipeline import analyze_vessels
     from gpucad.calcium.evaluation import true_scores
     from gpucad.calcium.pipeline import score_calcium
     from gpucad.io.output import write_whole
@@ -41,7 +46,12 @@ def demo(out: common.OutFolder = Path("gpucad-demo"), backend: common.BackendOpt
     inserted = true_scores(truth, result.detail.survey.slabs.grid, device).sum()
     typer.echo(f"\nA simulated chest, with coronary calcium that scores {inserted:.1f}:")
     calcium.print_result(result)
-    typer.echo(f"Open {out / 'calcium' / 'report.html'}")
+
+    scan = angiogram(lumen_share(diseased_tree()[0], (0.45, 0.45, 0.45)), np.random.default_rng(0))
+    write_whole(out / "angiogram.nii.gz", nifti_bytes(scan.voxels, scan.affine))
+    typer.echo("\nA simulated angiogram, with a 60% stenosis and a 6 mm aneurysm:")
+    vessels.print_result(write_vessels(analyze_vessels(scan, backend=device), out / "vessels"))
+    typer.echo(f"\nOpen {out / 'calcium' / 'report.html'} and {out / 'vessels' / 'report.html'}")
 
 
 def doctor(backend: common.BackendOption = BackendName.auto) -> None:

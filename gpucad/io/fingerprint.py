@@ -16,11 +16,11 @@ def _stamp(path: str) -> tuple[object, ...]:
         status = os.stat(path)
     except OSError:
         return (os.path.basename(path),)
-    return os.path.basename(path), status.st_size, status.st_mtime_ns
+    return os.path.basename(path), status.st_size, status.st_mtime_ns, status.st_mode
 
 
 def stamp_files(paths: Iterable[str]) -> str:
-    """A digest of the files' names, sizes and times. The data file beside a detached header counts as well."""
+    """A digest of the files' names, sizes, times and permissions. The data file beside a detached header counts as well."""
     files = list(paths)
     for header in [Path(path) for path in files if path.lower().endswith((".mhd", ".nhdr"))]:
         files += [str(header.with_suffix(suffix)) for suffix in (".raw", ".zraw", ".raw.gz", ".img")]

@@ -92,7 +92,7 @@ def _ridge(gap: Gap, image: Image) -> np.ndarray | None:
     for choice in choices[::-1]:
         line.append(int(choice[line[-1]]))
     steps = np.arange(len(t)), line[::-1]
-    if contrast[steps].min() < max(MIN_RIDGE * image.levels.contrast, 2.2 * image.levels.noise):
+    if contrast[steps].min() < max(MIN_RIDGE * image.levels.contrast, 1.3 * image.levels.noise):
         return None
     return grid[:, inner][steps]
 

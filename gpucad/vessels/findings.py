@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,11 @@ from gpucad.vessels.survey import Survey
 from gpucad.vessels.tree import Tree
 
 KINDS = ("stenosis", "occlusion", "aneurysm", "long_narrowing", "long_widening")
-MIN_PERCENT = 25.0
+MIN_PERCENT = 24.0
 MIN_DIAMETER_MM, MIN_DIAMETER_VOXELS = 1.4, 2.8
 """A thinner vessel is measured, but gives no finding."""
+NEAR = 4
+"""The throat is looked for this many sections from the narrowest that the SVM picks."""
 MIN_LONG_MM = 6.0
 
 
@@ -30,6 +33,9 @@ class Finding:
     """What this kind adds, under the names of result.json."""
     section: int = 0
     """Its row of sections.csv."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in vars(self).items() if name != "figures"} | self.figures
 
 
 @dataclass(frozen=True)
@@ -77,15 +83,18 @@ def _aneurysms(survey: Survey, probability: np.ndarray, cut: float) -> Iterator[
 def _stenoses(survey: Survey, probability: np.ndarray, cut: float, aneurysms: list[Finding]) -> Iterator[Finding]:
     profile, open_ = survey.profile, probability >= cut
     for sac in aneurysms:  # A sac's neck is narrower than the sac, and is no stenosis.
-        open_ &= norm(profile.lines.points - sac.point_mm) > 0.5 * sac.figures["size_mm"] + 2
+        open_ &= norm(profile.lines.points - sac.point_mm) > 0.5 * sac.figures["size_mm"] + 1.5
     candidates = np.flatnonzero(open_)
-    for throat in candidates[np.argsort(profile.diameter[candidates], kind="stable")].tolist():
-        if not open_[throat]:
+    for first in candidates[np.argsort(profile.diameter[candidates], kind="stable")].tolist():
+        if not open_[first]:
             continue
+        near = profile.lines.ends[profile.lines.branch[first]].clip(first - NEAR, first + NEAR)
+        throat = int(near[0] + profile.even[near[0] : near[1] + 1].argmin())
+        open_[first] = False
         found = grade(profile, throat, float(survey.blur_mm[throat]))
         open_[found.rows] = False
         percent = found.percent(found.reference_diameter_mm)
-        if percent >= MIN_PERCENT and found.reference_diameter_mm >= _least_diameter(survey) and profile.even[found.rows].min() > 0.9 * profile.even[throat]:
+        if percent >= MIN_PERCENT and found.reference_diameter_mm >= _least_diameter(survey):
             figures = {
                 "percent_stenosis": percent,
                 "min_diameter_mm": found.min_diameter_mm,
@@ -94,7 +103,7 @@ def _stenoses(survey: Survey, probability: np.ndarray, cut: float, aneurysms: li
                 "percent_wasid": found.percent(found.proximal_mm),
                 "percent_nascet": found.percent(found.distal_mm),
             }
-            yield _at(survey, "stenosis", throat, probability[found.rows].max(), figures)
+            yield _at(survey, "stenosis", throat, max(probability[first], probability[found.rows].max()), figures)
 
 
 def _long_changes(survey: Survey, said: Opinions, cut: float, others: list[Finding]) -> Iterator[Finding]:
@@ -114,7 +123,7 @@ def _long_changes(survey: Survey, said: Opinions, cut: float, others: list[Findi
 
 def classified_findings(survey: Survey, said: Opinions, cut: float = 0.5) -> list[Finding]:
     aneurysms = list(_aneurysms(survey, said.sacs, cut))
-    focal = [*_stenoses(survey, said.sections, cut, [sac for sac in aneurysms if sac.probability >= 0.5]), *aneurysms]
+    focal = [*_stenoses(survey, said.sections, cut, [sac for sac in aneurysms if sac.probability >= 0.9]), *aneurysms]
     return [*focal, *_long_changes(survey, said, cut, focal)]
 
 

@@ -30,7 +30,10 @@ def _healthy_side(profile: Profile, rows: np.ndarray, throat: int) -> tuple[int,
     """Going out along `rows`: the shoulder's place, the healthy diameter beyond it, where that is, and if in the same branch."""
     d, branch = profile.even[rows], profile.lines.branch
     own = (branch[rows] == branch[throat]) & (np.diff(rows, prepend=throat) != 0)
-    is_own = own.any() and d[own].max() > max(0.75 * np.percentile(d, 75), 1.15 * profile.even[throat])
+    # The branch speaks for itself if it has stopped widening by its end, or is already as wide as what follows.
+    rise = d[own & profile.reliable[rows]] - profile.even[throat]
+    levelled = len(rise) > 3 and rise.max() > 0.15 * profile.even[throat] and np.mean(rise > 0.85 * rise.max()) > 0.35
+    is_own = levelled or (own.any() and d[own].max() > max(0.9 * np.percentile(d, 75), 1.15 * profile.even[throat]))
     usable = own if is_own else np.ones(len(d), bool)
     risen = usable & (d > profile.even[throat] + 0.5 * (np.percentile(d[usable], 85) - profile.even[throat]))
     level = np.median(d[risen]) if risen.any() else d[usable].max()
@@ -65,13 +68,13 @@ def _throat_area(s: np.ndarray, area: np.ndarray, length_mm: float, blur_mm: flo
 
 def grade(profile: Profile, throat: int, blur_mm: float) -> Grade:
     step, d = profile.step_mm, profile.even
-    reach = round(max(20, 6 * profile.width[profile.lines.branch[throat]]) / step)
+    reach = round(max(24, 6 * profile.width[profile.lines.branch[throat]]) / step)
     up, down = profile.walk(np.array(throat), np.array(1), reach)
     (before, proximal, behind, own_up), (after, distal, ahead, own_down) = (_healthy_side(profile, rows, throat) for rows in (up, down))
     reference = (proximal * ahead + distal * behind) / (ahead + behind)
-    if own_up != own_down:  # Across a junction the vessel has another size.
-        reference = proximal if own_up else distal
     reference = min(reference, np.sqrt(MAX_TAPER) * min(proximal, distal))
+    if own_up != own_down:  # Across a junction the vessel has another size.
+        reference = min(proximal if own_up else distal, MAX_TAPER**2 * min(proximal, distal))
     rows = np.concatenate([up[: before + 1][::-1], [throat], down[: after + 1]])
     s, area = (np.arange(len(rows)) - before - 1) * step, (d[rows] / reference) ** 2
     length, least = (len(rows) - 1) * step, float(area.min())

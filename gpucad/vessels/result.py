@@ -110,7 +110,7 @@ class VesselResult:
         return {
             "format_version": FORMAT_VERSION,
             "length_mm": self.length_mm,
-            "findings": [{k: v for k, v in vars(finding).items() if k != "figures"} | finding.figures for finding in self.findings],
+            "findings": [finding.to_json() for finding in self.findings],
             "roots": tree.roots.tolist(),
             "branches": self.branches,
             "bifurcations": self.bifurcations,

@@ -18,6 +18,8 @@ from gpucad.vessels.profiles import PAPER_FEATURES
 
 MAX_ROWS, MIN_PER_CLASS, CALIBRATION_FOLDS = 9000, 3, 3
 POSITIVE_COSTS = (1.0, 3.0)
+MISS_COST = {"stenosis": 3.0, "aneurysm": 12.0}
+"""A miss costs this many false alarms. The odds are multiplied by it, so that 0.5 is where a finding is worth a look."""
 GATE = "depth_high_less", 0.1
 """A section that is not even this much narrower than both its sides is never put to the SVM."""
 
@@ -51,7 +53,7 @@ def sac_samples(cases: Sequence[Case]) -> Samples:
 def train_detector(
     samples: Samples, backend: Backend, *, names: Sequence[str] | None = None, linear: bool = False, positive_weight: float = 1.0
 ) -> Detector:
-    """Search, fit and calibrate. `positive_weight` is how much more common positives are in use than among the samples."""
+    """Search, fit and calibrate. `positive_weight` multiplies the odds."""
     names = tuple(names or samples.features.names)
     x, y, patient = samples.features.select(names), samples.y, samples.patient
     gated = GATE[0] in names
@@ -62,7 +64,7 @@ def train_detector(
         x, y, patient = x[passed], y[passed], patient[passed]
     scaler = Scaler.of(x[thinned(Scaler.of(x).apply(x), y, MAX_ROWS, backend)])
     x = scaler.apply(x)
-    rows = thinned(x, y, MAX_ROWS, backend)
+    rows = np.union1d(thinned(x, y, MAX_ROWS, backend), at_most(np.flatnonzero(y), MAX_ROWS // 3, np.random.default_rng(0)))
     best = search_svm(x[rows], y[rows], patient[rows], backend, linear=linear, positive_costs=POSITIVE_COSTS, loss=balanced_error_rate)
 
     fold = group_folds(patient, y, CALIBRATION_FOLDS)
@@ -80,8 +82,11 @@ def train_detector(
 
 def train_model(cases: Sequence[Case], base: VesselModel, backend: Backend, *, linear: bool = False, paper_features: bool = False) -> VesselModel:
     """New detectors for the kinds that the marks show, stenosis or aneurysm. The others stay as in `base`."""
-    jobs = {"stenosis": (section_samples(cases), PAPER_FEATURES if paper_features else None), "aneurysm": (sac_samples(cases), None)}
-    trained = {kind: train_detector(samples, backend, names=names, linear=linear) for kind, (samples, names) in jobs.items() if samples.has_both_classes}
+    trained = {
+        kind: train_detector(samples, backend, names=names, linear=linear, positive_weight=MISS_COST[kind])
+        for kind, samples, names in (("stenosis", section_samples(cases), PAPER_FEATURES if paper_features else None), ("aneurysm", sac_samples(cases), None))
+        if samples.has_both_classes
+    }
     if not trained:
         raise RefusedError(
             f"the marks give one class only. Training needs {MIN_PER_CLASS} sections in marked stenoses, or {MIN_PER_CLASS} "

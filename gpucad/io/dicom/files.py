@@ -3,7 +3,7 @@
 import io
 import os
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import lru_cache
 from pathlib import Path
@@ -45,13 +45,14 @@ def is_clutter(name: str) -> bool:
     return name.startswith("._") or name in ("__MACOSX", ".DS_Store")
 
 
-def walk(root: Path) -> Iterator[tuple[str, list[str]]]:
+def walk(root: Path, skip: Callable[[str], bool] = lambda _: False, on_error: Callable[[OSError], None] | None = None) -> Iterator[tuple[str, list[str]]]:
     """Each folder under `root` with its files, in a fixed order. Links are followed, but each folder comes once."""
     seen = set()
-    for folder, folders, names in os.walk(root, followlinks=True):
+    for folder, folders, names in os.walk(root, onerror=on_error, followlinks=True):
         real = os.path.realpath(folder)
-        folders[:] = [] if real in seen else sorted(name for name in folders if not is_clutter(name))
-        if real not in seen:
+        wanted = real not in seen and not skip(folder)
+        folders[:] = sorted(name for name in folders if wanted and not is_clutter(name))
+        if wanted:
             seen.add(real)
             yield folder, sorted(name for name in names if not is_clutter(name))
 

@@ -1,0 +1,1 @@
+"""Screening a cohort: finding its scans, running each in isolation, and keeping the results."""

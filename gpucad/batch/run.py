@@ -1,0 +1,117 @@
+"""Running a batch: find the scans, do what is not yet done, and write the cohort's files."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import gpucad
+from gpucad.batch import discovery
+from gpucad.batch.cohort import write_cohort
+from gpucad.batch.discovery import Files, Study
+from gpucad.batch.isolation import LostError
+from gpucad.batch.jobs import Job, Settings, load_model, run_job
+from gpucad.batch.journal import Journal, open_journal
+from gpucad.batch.pools import Pool, cluster_pool, local_pool
+from gpucad.calcium.anatomy.atlas import shipped_atlas
+from gpucad.calcium.marking import label_of
+from gpucad.errors import RefusedError
+from gpucad.io.fingerprint import digest, stamp
+from gpucad.io.marks import Mark, read_manifest, read_marks
+
+Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
+"""Wraps the steps of a stage, given its name and their number if known."""
+
+
+def _find(root: Path, settings: Settings, journal: Journal, pool: Pool, progress: Progress) -> None:
+    if not root.is_dir():
+        for entry in read_manifest(root):
+            journal.add_study(Study(entry.id, str(entry.scan), stamp(entry.scan.parent if entry.scan.name.upper() == "DICOMDIR" else entry.scan), series=entry.series))
+        return
+
+    def unread() -> Iterator[Files]:
+        for files in discovery.files_under(root, settings.out, settings.pipeline):
+            if files.is_scan:
+                journal.add_study(Study(discovery.id_of(files.paths[0], root), files.paths[0], stamp(Path(files.paths[0]))))
+            elif (listing := journal.listing(files.key)) is not None:
+                journal.add_files(listing)
+            else:
+                yield files
+
+    for files, listing in progress(pool.run(discovery.list_studies, unread()), "Reading headers", None):
+        if isinstance(listing, LostError):
+            journal.add_files(discovery.unlisted(files))
+        else:
+            journal.keep_listing(files.key, listing)
+            journal.add_files(listing)
+    journal.gather_studies(root)
+
+
+def _corrections(paths: Sequence[Path]) -> dict[str, list[Mark]]:
+    """Marks by scan. Where several files name a scan, the last counts."""
+    corrections: dict[str, list[Mark]] = {}
+    for path in paths:
+        by_scan = defaultdict(list)
+        for mark in read_marks(path):
+            if not mark.scan:
+                raise RefusedError(f"{mark.origin}: it names no scan. Add a scan column with the ids of results.csv.")
+            label_of(mark.label, mark.origin)
+            by_scan[mark.scan].append(mark)
+        corrections |= by_scan
+    return corrections
+
+
+def _keep(corrections: dict[str, list[Mark]], ids: list[str], journal: Journal) -> None:
+    known = {name.casefold(): name for name in ids} | {name: name for name in ids}
+    for name, marks in corrections.items():
+        if name not in known and name.casefold() not in known:
+            raise RefusedError(f"{marks[0].origin}: the cohort has no scan {name!r}. Use an id from results.csv.")
+    for name, marks in corrections.items():
+        journal.keep_marks(known.get(name) or known[name.casefold()], marks)
+
+
+def run_batch(
+    root: Path,
+    settings: Settings,
+    *,
+    marks: Sequence[Path] = (),
+    forget_marks: bool = False,
+    workers: int | None = None,
+    scheduler: str | None = None,
+    timeout_s: float = 600,
+    progress: Progress = lambda steps, *_: steps,
+) -> dict[str, Any]:
+    """Returns the cohort's summary, with `done_now`, the number of scans that this run worked on. Paths are absolute."""
+    if not root.exists():
+        raise RefusedError(f"{root}: there is no such folder or manifest. Check the path.")
+    model, corrections = load_model(settings), _corrections(marks)
+    made_with = gpucad.__version__, settings.pipeline == "calcium" and shipped_atlas().sha256, model.sha256, settings.options, sorted(settings.outputs)
+
+    with (
+        open_journal(settings.out, settings.pipeline) as journal,
+        cluster_pool(scheduler, timeout_s) if scheduler else local_pool(workers, timeout_s) as pool,
+    ):
+        for partial in settings.out.glob(".*.partial"):
+            partial.unlink()
+        _find(root, settings, journal, pool, progress)
+        ids = sorted(journal.ids()) if root.is_dir() else journal.ids()
+        if not ids:
+            raise RefusedError(f"{root}: it holds no scan. Give a folder of DICOM, NIfTI, NRRD or MetaImage files, or a manifest.")
+        if forget_marks:
+            journal.forget_marks()
+        _keep(corrections, ids, journal)
+
+        def job(name: str) -> Job:
+            study, mine = journal.study(name), journal.marks(name)
+            said = mine and [(mark.point_mm, mark.label) for mark in mine]
+            return Job(study, settings, mine, digest(study.path, study.stamp, study.series or settings.series, said, made_with))
+
+        def is_done(name: str) -> bool:
+            row = (journal.record(name, job(name).key) or {"row": {"status": "failed"}})["row"]
+            return row["status"] != "failed" and (not row.get("outputs") or (settings.out / row["outputs"]).is_dir())
+
+        to_do = [name for name in ids if not is_done(name)]
+        for done, record in progress(pool.run(run_job, map(job, to_do)), "Scans", len(to_do)):
+            lost = isinstance(record, LostError)
+            journal.keep_record(done.study.id, done.key, done.unmeasured("failed", f"{record}. Run the same command to try it again.") if lost else record)
+        return write_cohort(settings.out, settings.pipeline, filter(None, map(journal.record, ids))) | {"done_now": len(to_do)}

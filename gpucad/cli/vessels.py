@@ -1,0 +1,152 @@
+"""gpucad vessels ..."""
+
+import math
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from gpucad.cli import common
+from gpucad.cli.common import BackendName
+from gpucad.errors import naming
+
+if TYPE_CHECKING:
+    from gpucad.vessels.result import VesselResult
+
+OUTPUTS = ("json", "sections", "mask", "surface", "centrelines", "report")
+
+app = common.make_app("Measure a vessel tree, and find its stenoses, occlusions and aneurysms.")
+Threshold = Annotated[float | None, typer.Option(metavar="VALUE", help="Least lumen value, in the scan's units. Default: automatic.")]
+Kind = Annotated[str | None, typer.Option(metavar="volume|mask", help="What a volume holds. Default: judged from its values.")]
+Units = Annotated[str | None, typer.Option(metavar="mm|cm|m", help="Unit of the input's coordinates. Default: mm.")]
+Kernel = Annotated[str, typer.Option(metavar="rbf|linear", help="The SVM's kernel.")]
+FeatureSet = Annotated[str, typer.Option(metavar="SET", help="ours, or for stenoses the paper's five alone (paper).")]
+
+
+def input_options(threshold: float | None, kind: str | None, units: str | None) -> dict[str, Any]:
+    if threshold is not None and not math.isfinite(threshold):
+        raise typer.BadParameter("give a number.", param_hint="--threshold")
+    return {
+        "threshold": threshold,
+        "kind": kind and common.choice(kind, ("volume", "mask"), "--kind"),
+        "units": units and common.choice(units, ("mm", "cm", "m"), "--units"),
+    }
+
+
+def _method(kernel: str, features: str) -> dict[str, bool]:
+    return {
+        "linear": common.choice(kernel, ("rbf", "linear"), "--kernel") == "linear",
+        "paper_features": common.choice(features, ("ours", "paper"), "--features") == "paper",
+    }
+
+
+def _point(text: str) -> list[float]:
+    try:
+        x, y, z = map(float, text.split(","))
+    except ValueError:
+        x = y = z = math.nan
+    if not math.isfinite(x + y + z):
+        raise typer.BadParameter(f"{text!r} is not three numbers such as 12.5,-40,3.", param_hint="--root")
+    return [x, y, z]
+
+
+def print_result(result: "VesselResult") -> None:
+    typer.echo(f"{result.length_mm:.0f} mm of centreline in {len(result.branches)} branches, with {len(result.bifurcations)} bifurcations")
+    rows = [
+        (f.kind, ", ".join(f"{v:.1f}" for v in f.point_mm), f.branch, f"{f.probability:.2f}", f.figures.get("percent_stenosis"), f.figures.get("size_mm", f.figures.get("length_mm")))
+        for f in result.findings
+    ]
+    if rows:
+        common.print_table(("Finding", "Position mm", "Branch", "Probability", "Stenosis %", "Size mm"), rows, text_columns=2)
+    else:
+        typer.echo("No findings")
+    common.print_flags(result.flags)
+
+
+@app.command()
+def analyze(
+    source: Annotated[Path, typer.Argument(metavar="INPUT", help="An angiogram or mask (DICOM, NIfTI, NRRD, MetaImage) or a surface (STL, PLY, OBJ, VTP).")],
+    out: common.OutFolder,
+    model: common.ModelOption = None,
+    root: Annotated[list[str] | None, typer.Option(metavar="X,Y,Z", help="A point near an inlet, in LPS mm; may be repeated. Default: automatic.")] = None,
+    threshold: Threshold = None,
+    kind: Kind = None,
+    units: Units = None,
+    series: common.SeriesOption = None,
+    outputs: Annotated[str, typer.Option(help="Any of these.")] = ",".join(OUTPUTS),
+    backend: common.BackendOption = BackendName.auto,
+) -> None:
+    """Analyse one angiogram, mask or surface.
+
+    Example: gpucad vessels analyze angiogram.nii.gz -o out
+    """
+    wanted, options = common.choices(outputs, OUTPUTS, "--outputs"), input_options(threshold, kind, units)
+    roots = [_point(text) for text in root or ()]
+    from gpucad.report.vessels import write_vessels
+    from gpucad.vessels.pipeline import analyze_vessels
+
+    with common.no_stale_result(out):
+        result = analyze_vessels(source, backend=common.open_backend(backend), model=model, roots=roots, series=series, **options)
+        write_vessels(result, out, wanted)
+    print_result(result)
+    typer.echo(f"Written to {out}")
+
+
+@app.command()
+def train(
+    manifest: common.ManifestArgument,
+    out: common.OutModel,
+    kernel: Kernel = "rbf",
+    features: FeatureSet = "ours",
+    cache: common.CacheOption = None,
+    backend: common.BackendOption = BackendName.auto,
+) -> None:
+    """Train the stenosis and aneurysm SVMs on your own trees and marks.
+
+    Example: gpucad vessels train manifest.csv -o model.h5
+    """
+    method = _method(kernel, features)
+    from gpucad.io.output import write_whole
+    from gpucad.vessels.cases import load_cases
+    from gpucad.vessels.model import shipped_model
+    from gpucad.vessels.training import train_model
+
+    device = common.open_backend(backend)
+    with naming(manifest):
+        model = train_model(load_cases(manifest, common.cache_for(cache, out), device, common.progress), shipped_model(), device, **method)
+    write_whole(out, model.to_bytes(), durable=True)
+    typer.echo(f"Trained {' and '.join(model.provenance['trained'])} on {model.provenance['trees']} trees; the other kinds are as shipped.")
+    typer.echo(f"Written to {out}")
+
+
+@app.command()
+def evaluate(
+    manifest: common.ManifestArgument,
+    out: common.OutFolder,
+    model: common.ModelOption = None,
+    folds: common.FoldsOption = None,
+    kernel: Kernel = "rbf",
+    features: FeatureSet = "ours",
+    cache: common.CacheOption = None,
+    backend: common.BackendOption = BackendName.auto,
+) -> None:
+    """Measure a model against marks, or cross-validate training with --folds.
+
+    Example: gpucad vessels evaluate manifest.csv -o evaluation --folds 3
+    """
+    common.one_of_model_and_folds(model, folds)
+    method = _method(kernel, features)
+    from gpucad.report.vessel_evaluation import write_evaluation
+    from gpucad.vessels.cases import load_cases
+    from gpucad.vessels.evaluation import compare, cross_validate
+    from gpucad.vessels.model import VesselModel, shipped_model
+    from gpucad.vessels.training import train_model
+
+    device, classifier = common.open_backend(backend), VesselModel.load(model) if model else shipped_model()
+    with naming(manifest):
+        cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
+        trainer = partial(train_model, base=classifier, backend=device, **method)
+        outcomes = cross_validate(cases, folds, trainer, device) if folds else [compare(case, classifier, device) for case in cases]
+    common.print_figures(write_evaluation(cases, outcomes, out, {"folds": folds, **method} if folds else {"model_sha256": classifier.sha256}))
+    typer.echo(f"Written to {out}")
