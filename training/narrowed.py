@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
+from scipy.spatial import KDTree
+from scipy.spatial.transform import Rotation
 
 from gpucad import Scan
 from gpucad.geometry import across, norm, unit
@@ -28,8 +30,6 @@ def _clear_of(marks: list[Mark], point: np.ndarray, extent_mm: float) -> bool:
 
 def narrow(mesh: Mesh, tree: Tree, marks: list[Mark], count: int, rng: np.random.Generator) -> Mesh:
     """Draw the wall in towards the centreline at up to `count` sites in vessels at least 2 mm wide. Adds to `marks`."""
-    from scipy.spatial import KDTree
-
     lines, sections, vertices = tree.lines, tree.sections, mesh.vertices.copy()
     foot = KDTree(lines.points).query(vertices)[1]
     for row in rng.permutation(np.flatnonzero(sections.reliable & (sections.diameter >= 2)))[:300]:
@@ -99,6 +99,12 @@ def phantom(rng: np.random.Generator, healthy: bool) -> tuple[str, Scan, list[Ma
     else:
         diameter = max(diameter, 3)
         tubes = phantoms.branching(rng, diameter, rng.uniform(2, 3.2), int(rng.integers(1, 3)), rng.uniform(0, 0.15), rng.uniform(4, 7))
+    if healthy and len(tubes) == 1 and rng.random() < 0.8:  # A second vessel that crosses it, or runs beside it.
+        first = phantoms.curved(50, diameter, bend_mm=rng.uniform(25, 90), pitch=0)
+        turn = Rotation.from_euler("z", rng.choice([0, 0, rng.uniform(0, 180)]), degrees=True).as_matrix()
+        second = replace(first, radius=first.radius * rng.uniform(0.6, 1)).turned(turn)
+        apart = (first.radius[0] + second.radius[0]) * rng.uniform(0.82, 1.08)
+        tubes = [first, replace(second, points=second.points + np.array([0, 0, apart]))]
     if rng.random() < 0.3:
         tubes = [replace(tube, flat_ends=(False, False)) for tube in tubes]
     tubes, marks, sacs = phantoms.oblique(tubes, rng), [], []

@@ -34,9 +34,9 @@ from training.processes import in_processes
 CACHE = Path(__file__).parent / "cache"
 MODEL = Path(gpucad.vessels.__file__).parent / "models" / "vessels.h5"
 CPU = get_backend("cpu")
-FOLDS, PHANTOMS = 3, 180
+FOLDS, PHANTOMS = 3, 240
 LONG_FACTORS = {"long_narrowing": (0.35, 0.6), "long_widening": (1.55, 2.4)}
-LONG_WEIGHT = 0.04
+LONG_WEIGHT = 0.15
 """Every branch is altered once for training. Few are in life, and the sigmoid is fitted to that."""
 
 
@@ -57,7 +57,7 @@ def _real(path: Path, marks: list[Mark], work: Path) -> None:
 
 
 def _phantom(number: int, work: Path) -> None:
-    healthy = number % 5 == 0
+    healthy = number % 4 == 0
     name = f"{'healthy' if healthy else 'phantom'}-{number:03}"
     _save(work, name, name, *narrowed.phantom(np.random.default_rng(number), healthy))
 

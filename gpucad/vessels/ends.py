@@ -158,8 +158,8 @@ def finish_ends(lines: Lines, image: Image) -> tuple[Lines, np.ndarray]:
     values = image.at(places) - image.levels.background
     inside = np.minimum(values / values[..., :1].clip(1e-6) - 0.5, image.room(places) / image.voxel_mm)
     reach = (0.5 + 3 * np.minimum.accumulate(inside, axis=2)).clip(0, 1)[..., 1:].sum(axis=2) * along[:, 1:2] + along[:, 1:2] / 2
-    is_dome = domes[lines.nodes[free]] = reach[:, 0] - reach[:, 1:].mean(axis=1) > 0.11 * radius
-    further = reach[:, 0] - is_dome * radius
+    is_dome = domes[lines.nodes[free]] = reach[:, 0] - np.sort(reach[:, 1:], axis=1)[:, 2:].mean(axis=1) > 0.08 * radius
+    further = np.maximum(reach[:, 0], np.median(reach, axis=1)) - is_dome * radius
     added = onward(further.clip(0.01)[:, None] * [0.25, 0.5, 0.75, 1])
     added[inward > 0] = added[inward > 0, ::-1]
     where = np.repeat(tip + (inward < 0), 4)

@@ -87,7 +87,9 @@ def whole_numbers(voxels: np.ndarray) -> tuple[np.ndarray, float]:
         return np.ascontiguousarray(voxels), 1.0
     if voxels.dtype.kind != "f" and max(-low, high) <= MAX_VALUE:
         return np.ascontiguousarray(voxels, np.uint8 if low >= 0 and high < 256 else np.int16), 1.0
-    out, factor = np.empty(voxels.shape, np.int16), 2.0 ** int(np.floor(np.log2(MAX_VALUE / max(-low, high))))
+    # Values of the size of Hounsfield units keep that size. Others are scaled by a power of two, which loses nothing.
+    fits = high - low > 500 and max(-low, high) <= MAX_VALUE
+    out, factor = np.empty(voxels.shape, np.int16), 1.0 if fits else 2.0 ** int(np.floor(np.log2(MAX_VALUE / max(-low, high))))
     thread_map(lambda span: out.__setitem__(span, np.rint(voxels[span] * np.float32(factor))), spans(len(out), 8))
     return out, factor
 

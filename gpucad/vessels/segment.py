@@ -10,14 +10,15 @@ from gpucad.errors import RefusedError
 from gpucad.scan import Scan
 from gpucad.vessels import raster
 from gpucad.vessels.image import Image, Levels, mask_background, smoothed, whole_numbers
-from gpucad.vessels.tubes import Seeds, find_seeds, noise_of
+from gpucad.vessels.tubes import Seeds, find_seeds, is_plain_ct, noise_of
 from gpucad.vessels.voxels import FACES, Voxels
 
 FAINT, FAINT_IN_SURFACE, BONE = 0.3, 0.12, 1.6
 """Shares of the contrast: the dimmest vessel that is followed, and where bone is looked for."""
 SEGMENT_SMOOTHED_FROM, MEASURE_SMOOTHED_FROM = 0.02, 0.045
 """Noise, as a share of the contrast."""
-MIN_TUBULAR_SHARE = 0.015
+ENHANCED_HU, BONE_ABOVE_HU = (130, 700), 220
+MIN_TUBULAR_SHARE, MAX_LUMEN_SHARE = 0.045, 0.35
 MIN_BONE_MM3, BONE_RIM_VOXELS = 300.0, 3
 MIN_PIECE_VOXELS, MAX_LUMEN_VOXELS = 12, 6_000_000
 LEVEL_SET_STEPS, SMOOTHING, ATTRACTION = 4, 0.06, 0.1
@@ -58,15 +59,16 @@ def _listed(pieces: Pieces, kept: np.ndarray, image: Image) -> Voxels:
     kept = kept & (pieces.voxels >= MIN_PIECE_VOXELS)
     if (count := int(pieces.voxels[kept].sum())) > MAX_LUMEN_VOXELS:
         raise RefusedError(f"the lumen has {count:,} voxels, past the limit of {MAX_LUMEN_VOXELS:,}. Crop or coarsen the volume.")
-    if not count:
+    if not count or (image.kind == "volume" and count > MAX_LUMEN_SHARE * image.values.size):
         raise RefusedError(NOT_VASCULAR.format("nothing in it is shaped like a tube"))
     return Voxels(pieces.index(kept), image.values.shape)
 
 
 def _without_bone(image: Image, seeds: Seeds) -> tuple[Image, np.ndarray]:
-    """Blank whatever is large, brighter than blood and not a tube, with its blurred rim. Gives the blanked voxels too."""
-    pieces = Pieces.of(image, image.levels.at(BONE))
-    bone = ~pieces.tubular(seeds, image) & (pieces.voxels * image.spacing_mm.prod() > MIN_BONE_MM3)
+    """Blank whatever is large, brighter than blood and, except in CT, not a tube, with its blurred rim. Gives the blanked voxels too."""
+    levels, is_ct = image.levels, is_plain_ct(image.values)
+    pieces = Pieces.of(image, min(levels.at(BONE), levels.lumen + BONE_ABOVE_HU) if is_ct else levels.at(BONE))
+    bone = (~pieces.tubular(seeds, image) | is_ct) & (pieces.voxels * image.spacing_mm.prod() > MIN_BONE_MM3)
     blank = np.zeros(image.values.shape, bool)
     if not bone.any():
         return image, blank
@@ -155,6 +157,8 @@ def segment(scan: Scan, kind: str | None, threshold: float | None, backend: Back
     seeds = find_seeds(values, scan.spacing_mm, noise)
     if threshold is not None:
         seeds = seeds.where(seeds.value >= threshold * factor)
+    elif is_plain_ct(values):
+        seeds = seeds.where((seeds.value > ENHANCED_HU[0] * factor) & (seeds.value < ENHANCED_HU[1] * factor))
     if not len(seeds.index):
         raise RefusedError(NOT_VASCULAR.format("nothing in it is shaped like a tube"))
     contrast = seeds.levels(noise).contrast

@@ -7,6 +7,7 @@ from functools import cached_property
 import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
+from scipy.spatial import KDTree
 
 from gpucad.backends import Backend
 from gpucad.backends.cpu_label import components
@@ -22,6 +23,7 @@ from gpucad.vessels.segment import NOT_VASCULAR, segment
 from gpucad.vessels.skeleton import Medial, medial_graph, skeleton_edges
 
 MIN_ROUND_SHARE, MIN_LENGTH_IN_RADII = 0.25, 3.0
+MIN_ROUND_OVERALL, MIN_RUN_IN_DIAMETERS = 0.66, 3.0
 MAX_ROOT_MISS_MM = 20.0
 VOXEL_RANGE_MM = (0.005, 6.0)
 
@@ -65,17 +67,20 @@ def _pieces(lines: Lines) -> np.ndarray:
     return components(lines.nodes.max() + 1, *lines.nodes.T)[1][lines.nodes[:, 0]]
 
 
-def _vessel_branches(lines: Lines, sections: Sections, kind: str) -> np.ndarray:
+def _vessel_branches(lines: Lines, sections: Sections, image: Image) -> np.ndarray:
     """The branches of those pieces that are long and round enough to be vessels."""
     piece = _pieces(lines)
     of_point, step = piece[lines.branch], (lines.length / np.diff(lines.starts))[lines.branch]
     length, round_length = np.bincount(of_point, step), np.bincount(of_point, step * sections.is_round)
     is_long = length**2 > MIN_LENGTH_IN_RADII * np.bincount(of_point, step * lines.radius)
     is_vessel = is_long & (round_length > MIN_ROUND_SHARE * length) & (np.bincount(of_point, sections.is_round) >= 5)
-    if not is_vessel.any():
+    longest = np.bincount(lines.branch, step * sections.is_round / sections.diameter.clip(2 * image.voxel_mm))[is_vessel[piece]]
+    if not is_vessel.any() or (image.kind == "volume" and longest.max() < MIN_RUN_IN_DIAMETERS):
         raise RefusedError(NOT_VASCULAR.format("nothing in it is long and round like a vessel"))
+    if image.kind == "volume" and round_length[is_vessel].sum() < MIN_ROUND_OVERALL * length[is_vessel].sum():
+        raise RefusedError(NOT_VASCULAR.format("what is bright in it is mostly not round, like bone, or vessels that cannot be parted from it"))
     # In a mask or a surface, the user has already said that all of it is vessel.
-    return np.flatnonzero(is_vessel[piece] | (kind != "volume"))
+    return np.flatnonzero(is_vessel[piece] | (image.kind != "volume"))
 
 
 def _find_roots(lines: Lines, width: np.ndarray, is_measured: np.ndarray, domes: np.ndarray, given: Sequence[Sequence[float]]) -> np.ndarray:
@@ -140,7 +145,7 @@ def measure_tree(
     lines, domes = finish_ends(centred(roughly_smoothed(lines, image, step), image, step), image)
     lines = centred(lines, image, step)
     sections = measure(lines, image)
-    kept = _vessel_branches(lines, sections, image.kind)
+    kept = _vessel_branches(lines, sections, image)
     index = lumen.index
     if image.kind == "volume":
         pieces = medial.piece[np.concatenate([names[lines.nodes[kept].ravel()], [node for ridge in ridges for node in ridge.nodes]]).astype(int)]
@@ -156,3 +161,11 @@ def measure_tree(
     order = np.argsort(-width, kind="stable")
     lines, rows = lines.subset(order, _towards_root(lines, width, found)[order])
     return Tree(image, index, used, medial, lines, sections.take(rows), found, domes, gaps, len(ridges))
+
+
+def lumen_covered(tree: Tree) -> float:
+    """The share of the lumen within two local radii of a centreline, from an even sample of it."""
+    points = tree.image.position(tree.lumen[:: len(tree.lumen) // 20_000 + 1])
+    reach = np.maximum(2 * tree.lines.radius, tree.sections.diameter * tree.sections.is_round)
+    balls = KDTree(points).query_ball_point(tree.lines.points, reach, return_sorted=False)
+    return len(np.unique(np.concatenate(balls))) / len(points)

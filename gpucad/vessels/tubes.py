@@ -11,6 +11,7 @@ from gpucad.vessels.image import Levels
 
 SCALES = (2, 4, 8, 16)
 MAX_TRIED = 60_000
+MAX_BRIGHT_IN_SHELL = 6
 CUBE = np.array(list(product((-1, 0, 1), repeat=3)))
 SD_PER_MAD = 1.4826
 
@@ -46,6 +47,12 @@ def noise_of(values: np.ndarray) -> float:
     return float(SD_PER_MAD * np.median(np.abs(rows[:, 2:] - rows[:, :-2])[shown]) / np.sqrt(2))
 
 
+def is_plain_ct(values: np.ndarray) -> bool:
+    """Whether the volume has both air and soft tissue at their Hounsfield values, and so may hold bone."""
+    sample = values[::3, ::5, ::5]
+    return bool(np.mean(sample < -700) > 0.02 and np.mean((sample > -150) & (sample < 100)) > 0.1)
+
+
 def _ridge_cells(level: np.ndarray, cell_mm: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray, float]:
     """Cells where the image curves down in two directions and not in the third, what lies round them, and their share."""
     level = np.pad(level, 2, mode="edge")
@@ -77,8 +84,11 @@ def _ridge_cells(level: np.ndarray, cell_mm: np.ndarray, least: float) -> tuple[
     third = (zz * (yy * xx - yx**2) - zy * (zy * xx - yx * zx) + zx * (zy * yx - yy * zx)) / trace**3
     slope = np.sqrt(sum(derivative(*o) ** 2 for o in np.eye(3, dtype=int).tolist()))
     cells = cells[(second > 0.19) & (np.abs(third) < 0.014) & (slope < -0.45 * trace) & (-trace > least / 2)]
-    around = np.median(level.ravel().take((2 * CUBE @ strides)[:, None] + cells), axis=0)
-    return np.stack(np.unravel_index(cells, level.shape), axis=1) - 2, around, every
+    shell = level.ravel().take((2 * CUBE @ strides)[:, None] + cells)
+    around = np.median(shell, axis=0)
+    # A fold in a plate of bone curves like a tube, but carries on sideways.
+    alone = np.sum(shell > around + 0.4 * (shell[len(CUBE) // 2] - around), axis=0) <= MAX_BRIGHT_IN_SHELL
+    return np.stack(np.unravel_index(cells[alone], level.shape), axis=1) - 2, around[alone], every
 
 
 def _shrunk(volume: np.ndarray, factors: list[int]) -> np.ndarray:

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from gpucad.backends import cpu_label
 from gpucad.backends.tables import Boxes
@@ -60,3 +61,21 @@ def test_derivatives_are_bit_identical(cpu, cuda, count):
     ours, theirs = (b.box_features(b.integral_volume(b.upload(volume)), volume.shape, points, boxes) for b in (cuda, cpu))
     assert ours.shape == (count, 50)
     np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("shape", [(2, 2, 2), (9, 21, 17)])
+@pytest.mark.parametrize(("count", "rays"), [(0, 8), (1, 1), (45, 24)])
+def test_sections_are_bit_identical(cpu, cuda, shape, count, rays):
+    rng = np.random.default_rng(4)
+    volume = ndimage.gaussian_filter(rng.normal(0, 3000, shape), 1).astype(np.int16)
+    settings = rng.uniform([-300, 0.3, 0.1, 1, -1], [100, 2, 1, 15, 2], (count, 5)).clip([-300, 0, 0, 0, 0])
+    planes = np.hstack([rng.uniform(-2, np.array(shape) + 2, (count, 3)), rng.normal(0, 1, (count, 6)), settings]).astype(np.float32)
+    np.testing.assert_array_equal(cuda.sample_sections(cuda.upload(volume), planes, rays), cpu.sample_sections(volume, planes, rays))
+
+
+def test_sections_of_a_cone(backend):
+    y, x = np.indices((41, 41)) - 20
+    volume = np.stack([np.rint(3000 - 100 * np.hypot(x, y))] * 2).astype(np.int16)
+    planes = np.array([[0.5, 20, 20, 0, 2, 0, 0, 0, 2, 2000, 3, 0.2, 9, 1]], np.float32)
+    expected = np.array([5, 3000 * 10 - 200 * (6**3 - 4**3) / 3, 2200, 1800, 200])[:, None] * np.ones(12)
+    np.testing.assert_allclose(backend.sample_sections(backend.upload(volume), planes, 12)[:, 0], expected, rtol=0.02)
