@@ -11,15 +11,29 @@ if TYPE_CHECKING:
     from gpucad.calcium.scoring import Rule
     from gpucad.errors import BackendError, RefusedError
     from gpucad.io import read_scan
-    from gpucad.scan import Scan
     from gpucad.io.marks import Mark
     from gpucad.io.meshes import Mesh
     from gpucad.report.calcium import write_calcium
     from gpucad.report.vessels import write_vessels
+    from gpucad.scan import Scan
     from gpucad.vessels.pipeline import analyze_vessels
     from gpucad.vessels.result import VesselResult
 
-__all__ = ["BackendError", "CalciumResult", "RefusedError", "Rule", "Scan", "read_scan", "score_calcium", "Mark", "Mesh", "VesselResult", "analyze_vessels", "write_calcium", "write_vessels"]
+__all__ = [
+    "BackendError",
+    "CalciumResult",
+    "Mark",
+    "Mesh",
+    "RefusedError",
+    "Rule",
+    "Scan",
+    "VesselResult",
+    "analyze_vessels",
+    "read_scan",
+    "score_calcium",
+    "write_calcium",
+    "write_vessels",
+]
 
 _HOMES = {
     "BackendError": "errors",

@@ -25,12 +25,19 @@ def check_labelling(backend: Backend, volume: np.ndarray, threshold: int = 130) 
     index, mask = run_voxels(start, stop), volume >= threshold
     assert_array_equal(index, np.flatnonzero(mask))
     within_slice = np.pad(np.ones((1, 3, 3)), ((1, 1), (0, 0), (0, 0)))
-    for structure, ours, table in zip((within_slice, np.ones((3, 3, 3))), (piece, piece_object[piece]), backend.statistics(on_device, runs), strict=True):
+    for structure, ours, table in zip(
+        (within_slice, np.ones((3, 3, 3))),
+        (piece, piece_object[piece]),
+        backend.statistics(on_device, runs),
+        strict=True,
+    ):
         expected = ndimage.label(mask, structure)[0].ravel()[index] - 1
         assert_array_equal(np.repeat(ours, stop - start), expected)
         hu, (z, y, x) = volume.ravel()[index], np.unravel_index(index, volume.shape)
         terms = [None, hu, x, y, x * x, x * y, y * y, z, x * z, y * z, z * z][: len(table.table) - 1]
-        assert_array_equal(np.delete(table.table, 1, axis=0), [np.bincount(expected, term, len(table)) for term in terms])
+        assert_array_equal(
+            np.delete(table.table, 1, axis=0), [np.bincount(expected, term, len(table)) for term in terms]
+        )
         order = np.lexsort((-hu.astype(int), expected))
         peaks = order[np.flatnonzero(np.diff(expected[order], prepend=-1))]
         assert_array_equal([table.peak_index, table.peak_hu], [index[peaks], hu[peaks]])
@@ -40,7 +47,9 @@ def check_boxes(backend: Backend, volume: np.ndarray) -> None:
     """The integral volume against `cumsum`, and box means against direct sums."""
     integral = backend.integral_volume(backend.upload(volume))
     clipped = volume.clip(-1024, 3071).astype(np.int64)
-    padded = np.pad(clipped + 1024, [(1, size - side - 1) for size, side in zip(integral.shape, volume.shape, strict=True)])
+    padded = np.pad(
+        clipped + 1024, [(1, size - side - 1) for size, side in zip(integral.shape, volume.shape, strict=True)]
+    )
     assert_array_equal(backend.to_host(integral), padded.cumsum(0).cumsum(1).cumsum(2).astype(np.uint32))
     rng = np.random.default_rng(0)
     points, low = rng.integers(volume.shape, size=(37, 3)), rng.integers(-9, 5, (11, 3))
@@ -48,7 +57,10 @@ def check_boxes(backend: Backend, volume: np.ndarray) -> None:
     found = backend.box_features(integral, volume.shape, points, Boxes.of([[(extent, 1.0)] for extent in extents]))
     starts = (points[:, None] + extents[..., 0]).clip(0, np.array(volume.shape) - 1)
     stops = (points[:, None] + extents[..., 1]).clip(1, volume.shape)
-    sums = [clipped[tuple(map(slice, *ends))].sum() for ends in zip(starts.reshape(-1, 3), stops.reshape(-1, 3), strict=True)]
+    sums = [
+        clipped[tuple(map(slice, *ends))].sum()
+        for ends in zip(starts.reshape(-1, 3), stops.reshape(-1, 3), strict=True)
+    ]
     assert_allclose((found * (stops - starts).prod(axis=2)).ravel(), sums, rtol=0, atol=1e-6)
 
 
@@ -71,15 +83,19 @@ def check_classifiers(backend: Backend) -> None:
     rng = np.random.default_rng(0)
     x = rng.normal(size=(400, 6)).astype(np.float32)
     y, both = x[:, 0] * x[:, 1] > 0, (backend, get_backend("cpu"))
-    assert_allclose(*(nearest(x[:300], x[300:], 5, each)[0] for each in both), atol=1e-2)
-    assert_allclose(*(Svm.fit(x, y, each, cost=4, gamma=0.2, positive_cost=2).score(x, each) for each in both), atol=0.05)
+    ours, theirs = (nearest(x[:300], x[300:], 5, each)[0] for each in both)
+    assert_allclose(ours, theirs, atol=1e-2)
+    ours, theirs = (Svm.fit(x, y, each, cost=4, gamma=0.2, positive_cost=2).score(x, each) for each in both)
+    assert_allclose(ours, theirs, atol=0.05)
 
 
 def check_cucim(backend: Backend) -> None:
     from cucim.core.operations.morphology import distance_transform_edt
 
     mask = np.random.default_rng(0).random((21, 30, 37)) < 0.9
-    assert_allclose(backend.to_host(distance_transform_edt(backend.upload(mask))), ndimage.distance_transform_edt(mask), atol=1e-4)
+    assert_allclose(
+        backend.to_host(distance_transform_edt(backend.upload(mask))), ndimage.distance_transform_edt(mask), atol=1e-4
+    )
 
 
 def examine(backend: Backend) -> Iterator[tuple[str, str, str]]:

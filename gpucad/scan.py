@@ -57,6 +57,12 @@ def axial_affine(spacing_zyx: Any, origin_lps: Any = (0, 0, 0)) -> np.ndarray:
     return affine
 
 
+def open_grid(shape: tuple[int, ...], affine: np.ndarray) -> list[np.ndarray]:
+    """float32 z, y and x in millimetres, shaped to broadcast, for an affine whose axes run along the patient's."""
+    places = np.ix_(*map(np.arange, shape))
+    return [(affine[2 - axis, 3] + affine[2 - axis, axis] * i).astype(np.float32) for axis, i in enumerate(places)]
+
+
 @dataclass(frozen=True)
 class ScanInfo:
     """What the files say about a scan. It holds no name or birth date."""
@@ -101,7 +107,9 @@ class Scan:
     def __post_init__(self) -> None:
         check_size(self.voxels.shape)
         if self.voxels.dtype.kind not in "biuf":
-            raise RefusedError(f"the voxels are of type {self.voxels.dtype}, not plain numbers. Give a grey-scale scan.")
+            raise RefusedError(
+                f"the voxels are of type {self.voxels.dtype}, not plain numbers. Give a grey-scale scan."
+            )
         affine = np.array(self.affine, np.float64)
         if affine.shape != (4, 4) or not np.isfinite(affine).all() or abs(np.linalg.det(affine[:3, :3])) < 1e-15:
             raise RefusedError("the affine is not an invertible 4 x 4 matrix. Check the voxel size and orientation.")

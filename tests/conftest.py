@@ -7,8 +7,8 @@ import pytest
 
 from gpucad import score_calcium
 from gpucad.backends import cuda_obstacle, get_backend
-from gpucad.io.volumes import nifti_bytes
 from gpucad.cli import main
+from gpucad.io.volumes import nifti_bytes
 from gpucad.simulate.chest import simulate_chest
 
 

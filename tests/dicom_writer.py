@@ -13,22 +13,43 @@ def _numbers(values):
 def slices(scan, study=None, **tags):
     """One CT dataset for each slice, stored with the usual intercept of -1024."""
     common = {
-        "SOPClassUID": uid.CTImageStorage, "Modality": "CT", "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
-        "StudyInstanceUID": study or uid.generate_uid(), "SeriesInstanceUID": uid.generate_uid(), "SeriesNumber": 2,
-        "FrameOfReferenceUID": uid.generate_uid(), "PatientName": "Zzyzx^Quentin", "PatientID": "P1",
-        "PatientBirthDate": "19470311", "StudyDate": "20200101", "StudyTime": "120000", "StudyID": "1", "KVP": 120,
-        "Rows": scan.voxels.shape[1], "Columns": scan.voxels.shape[2], "SamplesPerPixel": 1, "BitsAllocated": 16,
-        "BitsStored": 12, "HighBit": 11, "PixelRepresentation": 0, "PhotometricInterpretation": "MONOCHROME2",
-        "RescaleIntercept": -1024, "RescaleSlope": 1, "SliceThickness": 3, "PixelSpacing": _numbers(scan.spacing_mm[1:]),
+        "SOPClassUID": uid.CTImageStorage,
+        "Modality": "CT",
+        "ImageType": ["ORIGINAL", "PRIMARY", "AXIAL"],
+        "StudyInstanceUID": study or uid.generate_uid(),
+        "SeriesInstanceUID": uid.generate_uid(),
+        "SeriesNumber": 2,
+        "FrameOfReferenceUID": uid.generate_uid(),
+        "PatientName": "Zzyzx^Quentin",
+        "PatientID": "P1",
+        "PatientBirthDate": "19470311",
+        "StudyDate": "20200101",
+        "StudyTime": "120000",
+        "StudyID": "1",
+        "KVP": 120,
+        "Rows": scan.voxels.shape[1],
+        "Columns": scan.voxels.shape[2],
+        "SamplesPerPixel": 1,
+        "BitsAllocated": 16,
+        "BitsStored": 12,
+        "HighBit": 11,
+        "PixelRepresentation": 0,
+        "PhotometricInterpretation": "MONOCHROME2",
+        "RescaleIntercept": -1024,
+        "RescaleSlope": 1,
+        "SliceThickness": 3,
+        "PixelSpacing": _numbers(scan.spacing_mm[1:]),
         "ImageOrientationPatient": _numbers((scan.affine[:3, 2:0:-1] / scan.spacing_mm[:0:-1]).T.ravel()),
-    }  # fmt: skip
+    }
     datasets = []
     for z, plane in enumerate(scan.voxels):
         dataset = Dataset()
         dataset.update(common | tags)
         dataset.SOPInstanceUID, dataset.InstanceNumber = uid.generate_uid(), z + 1
         dataset.ImagePositionPatient = _numbers(transform(scan.affine, np.array([z, 0, 0])))
-        dataset.PixelData = ((plane - float(dataset.RescaleIntercept)) / float(dataset.RescaleSlope)).astype("<i2").tobytes()
+        dataset.PixelData = (
+            ((plane - float(dataset.RescaleIntercept)) / float(dataset.RescaleSlope)).astype("<i2").tobytes()
+        )
         dataset.file_meta = FileMetaDataset()
         dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
         datasets.append(dataset)
@@ -46,7 +67,9 @@ def multiframe(datasets, sop_class=uid.EnhancedCTImageStorage):
     frames = [
         _item(
             PlanePositionSequence=_item(ImagePositionPatient=each.ImagePositionPatient),
-            PixelValueTransformationSequence=_item(RescaleIntercept=each.RescaleIntercept, RescaleSlope=each.RescaleSlope),
+            PixelValueTransformationSequence=_item(
+                RescaleIntercept=each.RescaleIntercept, RescaleSlope=each.RescaleSlope
+            ),
         )[0]
         for each in datasets
     ]
@@ -57,7 +80,13 @@ def multiframe(datasets, sop_class=uid.EnhancedCTImageStorage):
     )
     whole.PixelData = b"".join(each.PixelData for each in datasets)
     whole.PerFrameFunctionalGroupsSequence, whole.NumberOfFrames, whole.SOPClassUID = frames, len(frames), sop_class
-    for keyword in ("ImagePositionPatient", "ImageOrientationPatient", "PixelSpacing", "RescaleIntercept", "RescaleSlope"):
+    for keyword in (
+        "ImagePositionPatient",
+        "ImageOrientationPatient",
+        "PixelSpacing",
+        "RescaleIntercept",
+        "RescaleSlope",
+    ):
         delattr(whole, keyword)
     return [whole]
 

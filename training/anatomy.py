@@ -7,17 +7,16 @@ from functools import cache
 import numpy as np
 from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
-
 from threadpoolctl import threadpool_limits
 
 from gpucad.backends import get_backend
 from gpucad.backends.threads import thread_map
 from gpucad.calcium.anatomy.atlas import Atlas, Stage, departures
 from gpucad.calcium.anatomy.layout import POINTS, ROWS, centre_of
-from gpucad.geometry import sphere_directions
 from gpucad.calcium.anatomy.pyramid import MAX_HU, TISSUES, UNSEEN, Level, Pyramid
 from gpucad.calcium.slabs import AIR_HU, to_slabs
-from gpucad.scan import regrid, transform
+from gpucad.geometry import sphere_directions
+from gpucad.scan import open_grid, regrid, transform
 from training.patients import FOLDS, Patient
 
 VIEWS, DRAWS = 10, 16
@@ -72,7 +71,7 @@ def _view(finest: Level, shape: np.ndarray, rng: np.random.Generator) -> Pyramid
     corners = np.array([[*(middle[:2] - radius), bottom], [*(middle[:2] + radius), top]])
     low, high = transform(np.linalg.inv(finest.affine), corners).clip(0).astype(int)
     hu, affine = finest.hu[tuple(map(slice, low, high))].copy(), regrid(finest.affine, low)
-    z, y, x = (affine[2 - a, 3] + affine[2 - a, a] * i.astype("f4") for a, i in enumerate(np.indices(hu.shape, sparse=True)))
+    z, y, x = open_grid(hu.shape, affine)
     for _ in range(rng.choice([0, 0, 1, 2])):
         blob, size = centre + (heart[rng.integers(len(heart))] - centre) * rng.uniform(1.1, 1.7), rng.uniform(15, 55, 3)
         inside = ((x - blob[0]) / size[0]) ** 2 + ((y - blob[1]) / size[1]) ** 2 + ((z - blob[2]) / size[2]) ** 2 < 1
@@ -90,7 +89,9 @@ def _shape_model(shapes: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarr
     varied = np.repeat(centred, 60, axis=0) @ _distortions(60 * len(shapes), rng).transpose(0, 2, 1)
     apart = cdist(mean, mean, "sqeuclidean")
     structure = np.concatenate([np.full(rows.stop - rows.start, i) for i, rows in enumerate(ROWS.values())])
-    bends = 4**2 * np.exp(-apart / (2 * 40**2)) + 2.5**2 * np.exp(-apart / (2 * 22**2)) * (structure[:, None] == structure)
+    bends = 4**2 * np.exp(-apart / (2 * 40**2)) + 2.5**2 * np.exp(-apart / (2 * 22**2)) * (
+        structure[:, None] == structure
+    )
     values, vectors = np.linalg.eigh(np.cov(varied.reshape(len(varied), -1).T) + np.kron(bends, np.eye(3)))
     anywhere = np.kron(np.ones((POINTS, 1)), 1000 * np.eye(3))
     return mean, np.hstack([vectors[:, -MODES:] * np.sqrt(values[-MODES:]), anywhere]).reshape(POINTS, 3, -1)
@@ -105,7 +106,9 @@ def _samples(
         truth, draws = (centre_of(shape)[None], 3 * DRAWS) if locator else (shape, DRAWS)
         back = np.linalg.inv(_distortions(draws, rng)).transpose(0, 2, 1)
         move = rng.normal(0, plan.error_mm, (draws, len(truth), 3))
-        seen.append(pyramid.levels[plan.cell_mm].around(truth - move @ back, (plan.offsets @ back)[:, None]).swapaxes(0, 1))
+        seen.append(
+            pyramid.levels[plan.cell_mm].around(truth - move @ back, (plan.offsets @ back)[:, None]).swapaxes(0, 1)
+        )
         moves.append(move.swapaxes(0, 1))
     return np.concatenate(seen, axis=1), np.concatenate(moves, axis=1).astype(np.float32)
 
@@ -159,7 +162,9 @@ def train_atlases(patients: list[Patient], seed: int = 0) -> list[Atlas]:
         hu, moves = _samples(views, plan, locator, rng)
         fold = np.repeat(folds, hu.shape[1] // len(folds))
         with threadpool_limits(None if locator else 1):
-            anchors = thread_map(lambda i: list(map(_anchor(hu[i], moves[i], fold, plan, locator), range(FOLDS + 1))), range(len(hu)))
+            anchors = thread_map(
+                lambda i: list(map(_anchor(hu[i], moves[i], fold, plan, locator), range(FOLDS + 1))), range(len(hu))
+            )
         return [
             Stage(plan.cell_mm, plan.offsets, *(np.array(part, np.float32) for part in zip(*each, strict=True)))
             for each in zip(*anchors, strict=True)

@@ -12,10 +12,10 @@ from gpucad.backends import get_backend
 from gpucad.calcium.anatomy import Anatomy, find_anatomy
 from gpucad.calcium.anatomy.atlas import Atlas
 from gpucad.calcium.anatomy.layout import ROWS
-from gpucad.geometry import resample
 from gpucad.calcium.anatomy.pyramid import Pyramid
 from gpucad.calcium.scoring import ARTERIES
 from gpucad.calcium.slabs import to_slabs
+from gpucad.geometry import resample
 from training.patients import Patient
 
 
@@ -45,10 +45,14 @@ def check_anatomy(patients: list[Patient], atlas_paths: list[Path], data: Path) 
     for patient in patients:
         atlas = atlases[patient.fold]
         if patient.id in rows:
-            table[patient.id] = against_table(rows[patient.id], *anatomy_of(next((data / "ct").glob(f"{patient.id}*")), atlas))
+            table[patient.id] = against_table(
+                rows[patient.id], *anatomy_of(next((data / "ct").glob(f"{patient.id}*")), atlas)
+            )
         anatomy, origin = anatomy_of(patient.path, atlas)
         traced = patient.shape - origin
-        courses = [cdist(traced[ROWS[name]], resample(anatomy.shape[ROWS[name]], 100)).min(axis=1).mean() for name in ARTERIES]
+        courses = [
+            cdist(traced[ROWS[name]], resample(anatomy.shape[ROWS[name]], 100)).min(axis=1).mean() for name in ARTERIES
+        ]
         errors.append([np.abs(anatomy.heart.nearest(traced[ROWS["heart"]])[0]).mean(), *courses])
     from_traces = dict(zip(("heart", *ARTERIES), np.mean(errors, axis=0).round(1).tolist(), strict=True))
     return {"anatomy_csv": table, "mean_mm_from_traces": from_traces}

@@ -32,7 +32,9 @@ MODELS = Path(gpucad.calcium.__file__).parent / "models"
 
 
 def _train(work: Path, left_out: set[str], path: Path) -> None:
-    samples = Samples.of([case for use in ("train", "real") for case in load_cases(work, use) if case.patient not in left_out])
+    samples = Samples.of(
+        [case for use in ("train", "real") for case in load_cases(work, use) if case.patient not in left_out]
+    )
     names, detector = train_detector(samples, DEFAULT_STRATEGY, "ours", CPU)
     record = provenance(samples, DEFAULT_STRATEGY, "ours", CPU)
     write_whole(path, CalciumModel(names, detector, (1.0, 0.0), *train_namer(samples), record).to_bytes())
@@ -42,17 +44,24 @@ def calibrated(models: list[CalciumModel], fold: dict[str, int], work: Path) -> 
     """Each model's sigmoid comes from its own training patients, as scored by the models that left them out."""
     cases = load_cases(work, "train")
     sure = [case.targets() >= 0 for case in cases]
-    score = np.concatenate([models[fold[c.patient]].log_odds(c.features, CPU)[kept] for c, kept in zip(cases, sure, strict=True)])
+    score = np.concatenate(
+        [models[fold[c.patient]].log_odds(c.features, CPU)[kept] for c, kept in zip(cases, sure, strict=True)]
+    )
     coronary = np.concatenate([Samples.of([case]).coronary for case in cases])
     folds = np.repeat([fold[case.patient] for case in cases], [kept.sum() for kept in sure])
-    return [replace(model, sigmoid=fit_sigmoid(score[folds != k], coronary[folds != k])) for k, model in enumerate(models)]
+    return [
+        replace(model, sigmoid=fit_sigmoid(score[folds != k], coronary[folds != k])) for k, model in enumerate(models)
+    ]
 
 
 def main(
     data: Annotated[Path, typer.Argument(help="The reference folder, with SOURCES.csv and ct/.")],
-    series: Annotated[Path, typer.Option(help="Where whole series are kept; missing ones are fetched.")] = CACHE / "series",
+    series: Annotated[Path, typer.Option(help="Where whole series are kept; missing ones are fetched.")] = CACHE
+    / "series",
     work: Path = CACHE / "calcium",
-    mirror: Annotated[str, typer.Option(help="Git address of a repository, with {} for owner/name.")] = "https://github.com/{}.git",
+    mirror: Annotated[
+        str, typer.Option(help="Git address of a repository, with {} for owner/name.")
+    ] = "https://github.com/{}.git",
 ) -> None:
     patients = load_patients(data, series, mirror)
     fold = {patient.id: patient.fold for patient in patients}
@@ -63,12 +72,16 @@ def main(
     if not (work / "refusals.json").exists():
         write_whole(work / "refusals.json", json_text(make_cases(patients, atlases, work)))
     left_out = [{name for name in fold if fold[name] == k} for k in range(FOLDS + 1)]
-    in_processes(_train, [(work, names, path) for names, path in zip(left_out, detectors, strict=True) if not path.exists()])
+    in_processes(
+        _train, [(work, names, path) for names, path in zip(left_out, detectors, strict=True) if not path.exists()]
+    )
     models = calibrated([CalciumModel.load(path) for path in detectors], fold, work)
     write_whole(MODELS / "anatomy.h5", atlases[-1].read_bytes())
     write_whole(MODELS / "calcium.h5", models[-1].to_bytes())
 
-    real, inserted = ([compare(case, models[fold[case.patient]], CPU) for case in load_cases(work, use)] for use in ("real", "test"))
+    real, inserted = (
+        [compare(case, models[fold[case.patient]], CPU) for case in load_cases(work, use)] for use in ("real", "test")
+    )
     listed = {entry.id for entry in read_manifest(data / "ct" / "manifest.csv")}
     validation: dict[str, Any] = {
         "anatomy": check_anatomy(patients, atlases, data),

@@ -41,7 +41,11 @@ def narrow(mesh: Mesh, tree: Tree, marks: list[Mark], count: int, rng: np.random
         away, tangent = vertices[mine] - lines.points[foot[mine]], lines.tangents[foot[mine]]
         along = np.sum(away * tangent, axis=1)
         percent, side = rng.uniform(*GRADES), unit(rng.normal(size=2) @ across(lines.tangents[row]))
-        lost = percent / 100 * phantoms.narrowing(lines.s[foot[mine]] + along - lines.s[row], length, rng.choice([0, 0, 0.2, 0.4]))
+        lost = (
+            percent
+            / 100
+            * phantoms.narrowing(lines.s[foot[mine]] + along - lines.s[row], length, rng.choice([0, 0, 0.2, 0.4]))
+        )
         offset = rng.choice([0, 0.5, 0.9]) * sections.min_diameter[row] / 2 * side
         vertices[mine] -= lost[:, None] * (away - along[:, None] * tangent - offset)
         marks.append(_stenosis(lines.points[row] + percent / 100 * offset, percent, length))
@@ -59,10 +63,15 @@ def add_sacs(share: Scan, tree: Tree, marks: list[Mark], count: int, rng: np.ran
         size = max(np.exp(rng.uniform(np.log(2.8), np.log(11))), 1.9 * lines.radius[row])
         outward = unit(rng.normal(size=2) @ across(lines.tangents[row]))
         centre = lines.points[row] + (lines.radius[row] + rng.uniform(0.15, 0.42) * size) * outward
-        crowded = (norm(lines.points - centre) - lines.radius < size / 2 + 0.5) & (norm(lines.points - lines.points[row]) > 0.5 * size + 1)
+        crowded = (norm(lines.points - centre) - lines.radius < size / 2 + 0.5) & (
+            norm(lines.points - lines.points[row]) > 0.5 * size + 1
+        )
         if count == 0 or crowded.any() or not _clear_of(marks, centre, size) or tree.image.room(centre) < size / 2:
             continue
-        middle, reach = transform(np.linalg.inv(share.affine), centre).astype(int), np.ceil(0.8 * size / share.spacing_mm).astype(int) + 1
+        middle, reach = (
+            transform(np.linalg.inv(share.affine), centre).astype(int),
+            np.ceil(0.8 * size / share.spacing_mm).astype(int) + 1,
+        )
         low, high = (middle - reach).clip(0), (middle + reach + 1).clip(max=share.voxels.shape)
         away = transform(share.affine, np.moveaxis(np.indices(high - low), 0, -1) + low) - centre
         radii = size / 2 * np.exp(rng.normal(0, 0.1, 3) + np.array([0.08, 0, 0]))
@@ -79,7 +88,9 @@ def _imaged(share: Scan, kind: str, rng: np.random.Generator) -> Scan:
     return phantoms.angiogram(share, rng, blur=rng.uniform(0.5, 0.9), noise=rng.uniform(0.01, 0.06))
 
 
-def variants(mesh: Mesh, tree: Tree, known: list[Mark], rng: np.random.Generator) -> Iterator[tuple[str, Scan, list[Mark]]]:
+def variants(
+    mesh: Mesh, tree: Tree, known: list[Mark], rng: np.random.Generator
+) -> Iterator[tuple[str, Scan, list[Mark]]]:
     """The kind, the raster and the marks of diseased copies of a real tree."""
     for kind in ("surface", "surface", "volume", "mask"):
         marks = list(known)
@@ -87,7 +98,11 @@ def variants(mesh: Mesh, tree: Tree, known: list[Mark], rng: np.random.Generator
         narrowed = narrow(mesh, tree, marks, 0 if kind == "mask" and rng.random() < 0.3 else 7, rng)
         scan = rasterise(narrowed, "mm", None if kind == "surface" else (size, size, size * rng.uniform(1, 1.4)))
         add_sacs(scan, tree, marks, 3, rng)
-        yield kind, scan if kind == "surface" else _imaged(replace(scan, voxels=scan.voxels / np.float32(FULL)), kind, rng), marks
+        yield (
+            kind,
+            scan if kind == "surface" else _imaged(replace(scan, voxels=scan.voxels / np.float32(FULL)), kind, rng),
+            marks,
+        )
 
 
 def phantom(rng: np.random.Generator, healthy: bool) -> tuple[str, Scan, list[Mark]]:
@@ -98,7 +113,9 @@ def phantom(rng: np.random.Generator, healthy: bool) -> tuple[str, Scan, list[Ma
         tubes = [phantoms.curved(length, diameter, diameter * rng.uniform(0.6, 1), rng.uniform(10 + 2 * diameter, 70))]
     else:
         diameter = max(diameter, 3)
-        tubes = phantoms.branching(rng, diameter, rng.uniform(2, 3.2), int(rng.integers(1, 3)), rng.uniform(0, 0.15), rng.uniform(4, 7))
+        tubes = phantoms.branching(
+            rng, diameter, rng.uniform(2, 3.2), int(rng.integers(1, 3)), rng.uniform(0, 0.15), rng.uniform(4, 7)
+        )
     if healthy and len(tubes) == 1 and rng.random() < 0.8:  # A second vessel that crosses it, or runs beside it.
         first = phantoms.curved(50, diameter, bend_mm=rng.uniform(25, 90), pitch=0)
         turn = Rotation.from_euler("z", rng.choice([0, 0, rng.uniform(0, 180)]), degrees=True).as_matrix()
@@ -113,16 +130,29 @@ def phantom(rng: np.random.Generator, healthy: bool) -> tuple[str, Scan, list[Ma
         length = min(max(width * np.exp(rng.uniform(0, 1.7)), 3.5), 0.55 * tube.arc[-1], 25)
         if chance < 0.55 and width >= 2:
             percent = rng.uniform(GRADES[0] - 3, GRADES[1])
-            tubes[i] = phantoms.narrowed(tube, at, percent, length, rng.choice([0, 0.5, 1]), rng.choice([0, 0, 0.2, 0.5]))
+            tubes[i] = phantoms.narrowed(
+                tube, at, percent, length, rng.choice([0, 0.5, 1]), rng.choice([0, 0, 0.2, 0.5])
+            )
             marks.append(_stenosis(tubes[i].points[np.searchsorted(tube.arc, at)], percent, length))
         elif chance < 0.63 and width >= 2:
             growth = rng.uniform(65, 150)
             tubes[i] = phantoms.narrowed(tube, at, -growth, min(width * rng.uniform(2.5, 5), 0.7 * tube.arc[-1]))
-            marks.append(Mark(tuple(tube.at(at).tolist()), "aneurysm", origin="inserted", extent_mm=float(width * (1 + growth / 100))))
+            marks.append(
+                Mark(
+                    tuple(tube.at(at).tolist()),
+                    "aneurysm",
+                    origin="inserted",
+                    extent_mm=float(width * (1 + growth / 100)),
+                )
+            )
         elif 0.63 <= chance < 0.85 and width >= 1.8:
             size, heading = max(width * rng.uniform(0.9, 2.4), 2.8), unit(tube.points[-1] - tube.points[-20])
             at_apex = 2 * i + 1 < len(tubes) and rng.random() < 0.6
-            foot, outward = (tube.points[-1], heading) if at_apex else (tube.at(at), unit(rng.normal(size=2) @ across(unit(tube.at(at + 1) - tube.at(at)))))
+            foot, outward = (
+                (tube.points[-1], heading)
+                if at_apex
+                else (tube.at(at), unit(rng.normal(size=2) @ across(unit(tube.at(at + 1) - tube.at(at)))))
+            )
             centre = foot + (width / 2 + rng.uniform(0.2, 0.45) * size) * outward
             sacs.append(phantoms.ball(centre, size))
             marks.append(Mark(tuple(centre.tolist()), "aneurysm", origin="inserted", extent_mm=float(size)))

@@ -79,8 +79,12 @@ def _fetch(row: dict[str, str], folder: Path, mirror: str) -> None:
     commit, path = row["commit"].split(";")[-1], row["path"].split(";")[-1]
     with tempfile.TemporaryDirectory(dir=folder.parent) as work:
         git = ["git", "-C", work]
-        subprocess.run([*git, "clone", "--bare", "--filter=blob:none", mirror.format(row["github"]), "repo"], check=True)
-        archive = subprocess.run([*git, "-C", "repo", "archive", f"{commit}:{path}"], check=True, stdout=subprocess.PIPE)
+        subprocess.run(
+            [*git, "clone", "--bare", "--filter=blob:none", mirror.format(row["github"]), "repo"], check=True
+        )
+        archive = subprocess.run(
+            [*git, "-C", "repo", "archive", f"{commit}:{path}"], check=True, stdout=subprocess.PIPE
+        )
         with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
             tar.extractall(Path(work) / "series", filter="data")
         (Path(work) / "series").rename(folder)
@@ -100,5 +104,7 @@ def load_patients(data: Path, cache: Path, mirror: str = "https://github.com/{}.
             _fetch(row, path, mirror)
         trace = json.loads((TRACES / f"{name}.json").read_text(encoding="utf-8"))
         traced = [Mark(tuple(point), label, sure == "yes") for *point, label, sure in trace.get("calcium", [])]
-        patients.append(Patient(name, path, row["contrast"] == "yes", place % FOLDS, trace, marks_of(known, name) or traced))
+        patients.append(
+            Patient(name, path, row["contrast"] == "yes", place % FOLDS, trace, marks_of(known, name) or traced)
+        )
     return patients

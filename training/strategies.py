@@ -1,6 +1,6 @@
 """Every strategy side by side, with the paper's features and with ours, on the cases that `training.calcium` made.
 
-    python -m training.strategies
+python -m training.strategies
 """
 
 import time
@@ -42,13 +42,17 @@ def _row(work: Path, strategy: str, feature_set: str) -> str:
     figures, counts = summarise(inserted)["figures"], summarise(natural)["counts"]
     names = ("lesion_sensitivity", "false_positives_per_scan", "volume_f1", "category_kappa")
     cells = [f"{np.float64(figures[name]['value']):.3f}" for name in names]
-    row = " | ".join(["", f"`{strategy}`", feature_set, *cells, str(counts["found"]), str(counts["false"]), f"{seconds:.0f}", ""])
+    row = " | ".join(
+        ["", f"`{strategy}`", feature_set, *cells, str(counts["found"]), str(counts["false"]), f"{seconds:.0f}", ""]
+    )
     print(row.strip(), flush=True)
     return row.strip()
 
 
 def main(work: Path = CACHE / "calcium") -> None:
-    rows = in_processes(_row, [(work, strategy, features) for strategy in STRATEGIES for features in FEATURE_SETS[::-1]])
+    rows = in_processes(
+        _row, [(work, strategy, features) for strategy in STRATEGIES for features in FEATURE_SETS[::-1]]
+    )
     (work / "strategies.md").write_text("\n".join(rows) + "\n", encoding="utf-8")
 
 

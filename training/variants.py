@@ -11,14 +11,13 @@ from gpucad.backends import get_backend
 from gpucad.calcium.anatomy.aorta import DIRECTIONS, Tube, trace_tube
 from gpucad.calcium.anatomy.atlas import Atlas
 from gpucad.calcium.anatomy.layout import ROWS, centre_of
-from gpucad.geometry import resample
 from gpucad.calcium.anatomy.pyramid import Level, Pyramid
-from gpucad.geometry import unit
 from gpucad.calcium.cases import OTHER, UNSURE, Reference, class_of
 from gpucad.calcium.references import marked_reference
 from gpucad.calcium.slabs import AIR_HU, to_slabs
 from gpucad.calcium.survey import survey
-from gpucad.scan import regrid, spacing_of, transform
+from gpucad.geometry import resample, unit
+from gpucad.scan import open_grid, regrid, spacing_of, transform
 from gpucad.simulate.deposits import Heart, disease
 from gpucad.simulate.imaging import Scanner, add_motion_rims, insert, noise
 from gpucad.simulate.truth import reference_of
@@ -42,11 +41,6 @@ class Chest:
     """False where contrast was taken out, and most of the noise with it."""
 
 
-def _grid(shape: tuple[int, ...], affine: np.ndarray) -> list[np.ndarray]:
-    """Open grids of z, y and x in millimetres, for an affine whose axes run along the patient's."""
-    return [(affine[2 - a, 3] + affine[2 - a, a] * i).astype("f4") for a, i in enumerate(np.indices(shape, sparse=True))]
-
-
 def _true_heart(patient: Patient, level: Level) -> Heart:
     """The trace, with the aorta's wall halfway to its visible edge, and courses that stray to the lung drawn back."""
     tubes = []
@@ -66,13 +60,15 @@ def _true_heart(patient: Patient, level: Level) -> Heart:
 
 def _without_contrast(hu: np.ndarray, affine: np.ndarray, heart: Heart, rng: np.random.Generator) -> np.ndarray:
     """Level everything brighter than blood, except the chest wall in front and the spine behind."""
-    z, y, x = _grid(hu.shape, affine)
+    z, y, x = open_grid(hu.shape, affine)
     coarse = np.stack(np.broadcast_arrays(x[..., ::4], y[:, ::4], z), axis=-1)
     outside = heart.sac.nearest(coarse.reshape(-1, 3))[0].reshape(coarse.shape[:3])
     outside = outside.repeat(4, 1).repeat(4, 2)[:, : hu.shape[1], : hu.shape[2]]
     aorta = heart.descending.centre_at(z.ravel())[:, None, None]
     wall = (outside > 5) & (y < heart.ascending.centres[:, 1].min() - 24)
-    spine = (y > aorta[..., 1] - 8) & (np.hypot(x - aorta[..., 0], y - aorta[..., 1]) > heart.descending.radii.mean() + 3)
+    spine = (y > aorta[..., 1] - 8) & (
+        np.hypot(x - aorta[..., 0], y - aorta[..., 1]) > heart.descending.radii.mean() + 3
+    )
     smooth = ndimage.gaussian_filter(hu, (0, 1, 1))
     share = (smooth / BLOOD_HU).clip(0, 1)
     level = (1 - share) * hu.clip(max=80) + share * (BLOOD_HU + 9 * noise(hu.shape, spacing_of(affine), 0.5, rng))
@@ -103,7 +99,10 @@ def chest_of(patient: Patient, atlas: Atlas) -> Chest:
     found = survey(scan, CPU, atlas, Rule(), patient.marks)
     # Blurred calcium just under the threshold has no mark, and rescanning can lift it over.
     arteries = paint(np.vstack([resample(line, 150) for line in heart.courses.values()]), (3, 3.5, 3.5))
-    faint = ndimage.gaussian_filter(hu, 0.8 / spacing_of(affine)) > found.noise.blood_hu + 30 + 1.5 * found.noise.smoothed_sd
+    faint = (
+        ndimage.gaussian_filter(hu, 0.8 / spacing_of(affine))
+        > found.noise.blood_hu + 30 + 1.5 * found.noise.smoothed_sd
+    )
     clear_of_lung = ndimage.minimum_filter(hu, (1, 9, 9)) > -400
     kind[ndimage.maximum_filter(arteries & faint & clear_of_lung, (1, 3, 3))] = UNSURE
     reference = marked_reference(found, forgiving=True)
@@ -138,7 +137,7 @@ def _rescan(chest: Chest, rng: np.random.Generator, gated: bool) -> tuple[np.nda
 
 def _consolidate(hu: np.ndarray, affine: np.ndarray, heart: Heart, rng: np.random.Generator) -> None:
     """Turn some lung against the heart into soft tissue."""
-    z, y, x = _grid(hu.shape, affine)
+    z, y, x = open_grid(hu.shape, affine)
     surface, centre = heart.shape[ROWS["heart"]], centre_of(heart.shape)
     blob, size = centre + (surface[rng.integers(len(surface))] - centre) * rng.uniform(1.1, 1.5), rng.uniform(18, 50, 3)
     inside = ((x - blob[0]) / size[0]) ** 2 + ((y - blob[1]) / size[1]) ** 2 + ((z - blob[2]) / size[2]) ** 2 < 1

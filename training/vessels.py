@@ -64,7 +64,8 @@ def _phantom(number: int, work: Path) -> None:
 
 def _long_detector(cases: list[Case], kind: str) -> Detector:
     """A whole branch's diameter is scaled in the table of measurements, which is all that these features read."""
-    rng, tables, targets, patients = np.random.default_rng(0), [], [], []
+    rng, tables, targets = np.random.default_rng(0), [], []
+    patients: list[str] = []
     for case in (case for case in cases if case.id.startswith(("real", "healthy", "phantom"))):
         survey, judged = case.survey, judged_branches(case.survey)
         lines = survey.profile.lines
@@ -76,7 +77,9 @@ def _long_detector(cases: list[Case], kind: str) -> Detector:
         for branch in rng.permutation(np.flatnonzero(telling & (survey.profile.width > 1.4)))[:12]:
             diameter = survey.branch_diameter.copy()
             diameter[branch] *= rng.uniform(*LONG_FACTORS[kind])
-            tables.append(branch_features([j for j in junctions if branch in (j.parent, *j.children)], diameter, lines.length))
+            tables.append(
+                branch_features([j for j in junctions if branch in (j.parent, *j.children)], diameter, lines.length)
+            )
             targets.append(np.where(np.arange(len(diameter)) == branch, 1, -1))
         patients += [case.patient] * (len(tables) - len(patients))
     return train_detector(Samples.of(tables, targets, patients), CPU, positive_weight=LONG_WEIGHT)
@@ -102,8 +105,12 @@ def _only(case: Case, wanted: Any) -> Case:
 def _validate(work: Path, ours: list[VesselModel], papers: list[VesselModel]) -> dict[str, Any]:
     cases, fold = _load(work)
 
-    def figures(prefixes: tuple[str, ...], models: list[VesselModel], wanted: Any = lambda mark: True) -> dict[str, Any]:
-        chosen = [_only(case, wanted) for case in cases if case.id.startswith(prefixes) and case.patient != "coronaries"]
+    def figures(
+        prefixes: tuple[str, ...], models: list[VesselModel], wanted: Any = lambda mark: True
+    ) -> dict[str, Any]:
+        chosen = [
+            _only(case, wanted) for case in cases if case.id.startswith(prefixes) and case.patient != "coronaries"
+        ]
         return summarise([compare(case, models[fold[case.patient]], CPU) for case in chosen])
 
     def severe(mark: Mark) -> bool:
@@ -111,7 +118,11 @@ def _validate(work: Path, ours: list[VesselModel], papers: list[VesselModel]) ->
 
     def count(prefix: str) -> dict[str, float]:
         chosen = [case for case in cases if case.id.startswith(prefix)]
-        found = [f.kind for case in chosen for f in classified_findings(case.survey, opinions(case.survey, ours[fold[case.patient]], CPU))]
+        found = [
+            f.kind
+            for case in chosen
+            for f in classified_findings(case.survey, opinions(case.survey, ours[fold[case.patient]], CPU))
+        ]
         return {"trees": len(chosen), **{kind: found.count(kind) for kind in sorted(set(found))}}
 
     return {
@@ -127,7 +138,9 @@ def _validate(work: Path, ours: list[VesselModel], papers: list[VesselModel]) ->
     }
 
 
-def main(data: Annotated[Path, typer.Argument(help="The reference folder, with vessels/.")], work: Path = CACHE / "vessels") -> None:
+def main(
+    data: Annotated[Path, typer.Argument(help="The reference folder, with vessels/.")], work: Path = CACHE / "vessels"
+) -> None:
     folder, made = data / "vessels", work / "cases"
     if not (made / "done").exists():
         sacs = read_marks(folder / "intra" / "aneurysms.csv")
@@ -135,7 +148,9 @@ def main(data: Annotated[Path, typer.Argument(help="The reference folder, with v
         in_processes(_real, [(path, marks_of(sacs, path.name), made) for path in meshes])
         in_processes(_phantom, [(number, made) for number in range(PHANTOMS)])
         write_whole(made / "done", "")
-    models = in_processes(_train, [(work, k, False) for k in range(FOLDS + 1)] + [(work, k, True) for k in range(FOLDS)])
+    models = in_processes(
+        _train, [(work, k, False) for k in range(FOLDS + 1)] + [(work, k, True) for k in range(FOLDS)]
+    )
     for k, model in enumerate(models[: FOLDS + 1]):
         write_whole(work / f"vessels-{k}.h5", model.to_bytes())
     write_whole(MODEL, models[FOLDS].to_bytes())

@@ -31,6 +31,9 @@ class Backend(Protocol):
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         """Run independent pieces of array work in the way that suits the hardware."""
 
+    def elapsed(self, call: Callable[[], Any]) -> float:
+        """Seconds from the start of `call` until the device has finished all that it asked for."""
+
     def estimators(self) -> Estimators: ...
 
     def label(self, volume: Array, threshold: int) -> Runs: ...

@@ -1,5 +1,7 @@
 """The NumPy and SciPy backend: the reference for every kernel, and the fast path without a GPU."""
 
+import time
+from collections.abc import Callable
 from types import SimpleNamespace
 from typing import Any
 
@@ -28,6 +30,11 @@ class CpuBackend:
         return array.get() if hasattr(array, "__cuda_array_interface__") else np.asarray(array)
 
     upload = to_host
+
+    def elapsed(self, call: Callable[[], Any]) -> float:
+        started = time.perf_counter()
+        call()
+        return time.perf_counter() - started
 
     def estimators(self) -> Estimators:
         from sklearn.neighbors import NearestNeighbors

@@ -84,7 +84,9 @@ def _label_slices(volume: np.ndarray, threshold: int, span: slice) -> tuple[np.n
 def label(volume: np.ndarray, threshold: int) -> Runs:
     """Label voxels of at least `threshold`: 8-connected pieces and 26-connected objects, both in scan order."""
     chunks = spans(len(volume), max(CHUNK_VOXELS // volume[0].size, 4))
-    start, stop, piece, links = zip(*thread_map(lambda span: _label_slices(volume, threshold, span), chunks), strict=True)
+    start, stop, piece, links = zip(
+        *thread_map(lambda span: _label_slices(volume, threshold, span), chunks), strict=True
+    )
     # Pieces are numbered in scan order, so those of a chunk's extra slice get the next chunk's first numbers.
     base = np.cumsum([0, *(part.max(initial=-1) + 1 for part in piece)], dtype=np.int32)
     joined = np.concatenate([part + low for part, low in zip(links, base, strict=False)], axis=1)

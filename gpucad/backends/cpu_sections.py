@@ -58,7 +58,11 @@ def _radii(volume: np.ndarray, rays: np.ndarray, at_centre: np.ndarray) -> np.nd
         state, reach = rays[:7].take(active, axis=1), outside.take(active) - gap.take(active)
         middle = trilinear(volume, state[:3] + reach * state[3:6])
         crossed = middle < state[6]
-        outside[active[crossed]], under[active[crossed]], inside[active[~crossed]] = reach[crossed], middle[crossed], middle[~crossed]
+        outside[active[crossed]], under[active[crossed]], inside[active[~crossed]] = (
+            reach[crossed],
+            middle[crossed],
+            middle[~crossed],
+        )
     share = (level - under) / np.where(outside > 0, inside - under, F(1))
     return np.where(outside > 0, np.minimum(outside - gap * share, limit), limit)
 

@@ -38,6 +38,15 @@ class CudaBackend:
     def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
         return [function(item) for item in items]
 
+    def elapsed(self, call: Callable[[], Any]) -> float:
+        start, end = self.xp.cuda.Event(), self.xp.cuda.Event()
+        self.xp.cuda.Stream.null.synchronize()
+        start.record()
+        call()
+        end.record()
+        end.synchronize()
+        return float(self.xp.cuda.get_elapsed_time(start, end)) / 1000
+
     def estimators(self) -> Estimators:
         """cuML's classifiers where that extra is installed, and otherwise scikit-learn's."""
         if find_spec("cuml") is None:

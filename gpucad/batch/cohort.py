@@ -23,20 +23,42 @@ STATUSES = ("ok", "review", "refused", "failed")
 TEXT = (*COMMON, *TRAILING, "cac_drs", "corrected", "provenance", "label", "artery", "kind")
 LESION_COLUMNS = {
     "calcium": ("label", "artery", "probability", "agatston", "volume_mm3", "mass_mg", "peak_hu", "mean_hu"),
-    "vessels": ("kind", "probability", "branch", "percent_stenosis", "min_diameter_mm", "reference_diameter_mm", "length_mm",
-                "percent_wasid", "percent_nascet", "size_mm", "mean_diameter_mm"),
-}  # fmt: skip
-# For each pipeline: the column that the page leads with, its name, and the upper limit of each of its bands but the last.
-HEADLINE = {
-    "calcium": ("agatston", "Agatston score", {"0": 0, "up to 10": 10, "up to 100": 100, "up to 400": 400, "up to 1000": 1000, "over 1000": None}),
-    "vessels": ("max_percent_stenosis", "Worst stenosis, %", {"none": 0, "under 50": 49.9999, "50 to 69": 69.9999, "70 or more": None}),
+    "vessels": (
+        "kind",
+        "probability",
+        "branch",
+        "percent_stenosis",
+        "min_diameter_mm",
+        "reference_diameter_mm",
+        "length_mm",
+        "percent_wasid",
+        "percent_nascet",
+        "size_mm",
+        "mean_diameter_mm",
+    ),
+}
+# For each pipeline: the column that the page leads with, its name, and the upper limit of each of its bands but the
+# last.
+HEADLINE: dict[str, tuple[str, str, dict[str, Any]]] = {
+    "calcium": (
+        "agatston",
+        "Agatston score",
+        {"0": 0, "up to 10": 10, "up to 100": 100, "up to 400": 400, "up to 1000": 1000, "over 1000": None},
+    ),
+    "vessels": (
+        "max_percent_stenosis",
+        "Worst stenosis, %",
+        {"none": 0, "under 50": 49.9999, "50 to 69": 69.9999, "70 or more": None},
+    ),
 }
 
 
 def _append(group: h5py.Group, name: str, values: np.ndarray) -> None:
     if name not in group:
         shape = values.shape[1:]
-        group.create_dataset(name, (0, *shape), values.dtype, maxshape=(None, *shape), chunks=(128, *shape), track_times=False)
+        group.create_dataset(
+            name, (0, *shape), values.dtype, maxshape=(None, *shape), chunks=(128, *shape), track_times=False
+        )
     dataset = group[name]
     dataset.resize(len(dataset) + len(values), axis=0)
     if len(values):
@@ -46,7 +68,13 @@ def _append(group: h5py.Group, name: str, values: np.ndarray) -> None:
 def _append_table(group: h5py.Group, columns: Iterable[str], rows: list[dict[str, Any]]) -> None:
     for name in columns:
         cells = [row.get(name) for row in rows]
-        _append(group, name, np.array([(cell or "").replace("\0", "") for cell in cells], h5py.string_dtype()) if name in TEXT else np.array(cells, np.float64))
+        _append(
+            group,
+            name,
+            np.array([(cell or "").replace("\0", "") for cell in cells], h5py.string_dtype())
+            if name in TEXT
+            else np.array(cells, np.float64),
+        )
 
 
 def _write_store(path: Path, pipeline: str, records: Iterable[Record]) -> list[dict[str, Any]]:
@@ -59,14 +87,22 @@ def _write_store(path: Path, pipeline: str, records: Iterable[Record]) -> list[d
         scans, lesions = file.create_group("scores"), file.create_group("lesions")
         while chunk := list(islice(stream, CHUNK)):
             _append_table(scans, (*COMMON, *MEASURED[pipeline], *TRAILING), [record["row"] for record in chunk])
-            _append_table(file, ("provenance",), [{"provenance": json.dumps(record.get("provenance"))} for record in chunk])
+            _append_table(
+                file, ("provenance",), [{"provenance": json.dumps(record.get("provenance"))} for record in chunk]
+            )
             every = [(len(rows) + i, lesion) for i, record in enumerate(chunk) for lesion in record.get("lesions", ())]
             _append_table(lesions, LESION_COLUMNS[pipeline], [lesion for _, lesion in every])
             _append(lesions, "scan", np.array([scan for scan, _ in every], np.int64))
-            _append(lesions, "point_mm", np.reshape([lesion["point_mm"] for _, lesion in every], (-1, 3)).astype(np.float64))
+            _append(
+                lesions, "point_mm", np.reshape([lesion["point_mm"] for _, lesion in every], (-1, 3)).astype(np.float64)
+            )
             if names := next((record["features"]["names"] for record in chunk if record.get("features")), None):
                 file.attrs["feature_names"] = names
-                _append(file, "features", np.full((len(lesions["scan"]) - len(file.get("features", ())), len(names)), np.nan, np.float32))
+                _append(
+                    file,
+                    "features",
+                    np.full((len(lesions["scan"]) - len(file.get("features", ())), len(names)), np.nan, np.float32),
+                )
                 first = len(lesions["scan"]) - len(every)
                 for record in (record for record in chunk if record.get("lesions")):
                     if record["features"]:  # A phantom scored from marks has none.
@@ -85,7 +121,9 @@ def _cause(reason: str) -> str:
 def write_cohort(out: Path, pipeline: str, records: Iterable[Record]) -> dict[str, Any]:
     rows = _write_store(out / "cohort.h5", pipeline, records)
     columns = (*COMMON, *MEASURED[pipeline], *TRAILING)
-    write_whole(out / "results.csv", csv_text(columns, ([row.get(name) for name in columns] for row in rows)), durable=True)
+    write_whole(
+        out / "results.csv", csv_text(columns, ([row.get(name) for name in columns] for row in rows)), durable=True
+    )
 
     column, measure, bands = HEADLINE[pipeline]
     values = [row.get(column) or 0 for row in rows if row["status"] in STATUSES[:2]]
@@ -99,12 +137,20 @@ def write_cohort(out: Path, pipeline: str, records: Iterable[Record]) -> dict[st
         "distribution": {name: in_band[i] for i, name in enumerate(bands)},
         "quartiles": np.percentile(values, [25, 50, 75]).tolist() if values else None,
         "causes": dict(Counter(_cause(row["reason"]) for row in rows if row["status"] in STATUSES[2:]).most_common()),
-        "flags": dict(Counter(code for row in rows for code in (row.get("flags") or "").split(";") if code).most_common()),
+        "flags": dict(
+            Counter(code for row in rows for code in (row.get("flags") or "").split(";") if code).most_common()
+        ),
     }
     write_whole(out / "summary.json", json_text(summary))
     rows.sort(key=lambda row: (("review", "failed", "refused", "ok").index(row["status"]), -(row.get(column) or 0)))
     listed = [
-        [row["id"], row["status"], row.get(column), row["reason"] or (row.get("flags") or "").replace("_", " ").replace(";", ", "), row["has_report"] and f"{row['outputs']}/report.html"]
+        [
+            row["id"],
+            row["status"],
+            row.get(column),
+            row["reason"] or (row.get("flags") or "").replace("_", " ").replace(";", ", "),
+            row["has_report"] and f"{row['outputs']}/report.html",
+        ]
         for row in rows
     ]
     write_whole(out / "report.html", render("cohort.html", summary=summary, measure=measure, rows=listed))

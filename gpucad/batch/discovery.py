@@ -49,11 +49,17 @@ def files_under(root: Path, out: Path, pipeline: str) -> Iterator[Files]:
         return folder != str(root) and (Path(folder) == out or os.path.exists(os.path.join(folder, "journal.sqlite")))
 
     def unreadable(error: OSError) -> None:
-        raise RefusedError(f"{error.filename}: the folder cannot be listed ({error.strerror}). Make it readable, or use a manifest.")
+        raise RefusedError(
+            f"{error.filename}: the folder cannot be listed ({error.strerror}). Make it readable, or use a manifest."
+        )
 
     for folder, names in walk(root, is_results, unreadable):
         if {"result.json", "report.html"} & set(names):
-            names = [name for name in names if name not in ("labels.nii.gz", "mask.nii.gz", "surface.stl", "centrelines.vtp", "seg.dcm")]
+            names = [
+                name
+                for name in names
+                if name not in ("labels.nii.gz", "mask.nii.gz", "surface.stl", "centrelines.vtp", "seg.dcm")
+            ]
         others = []
         for path in (os.path.join(folder, name) for name in names):
             if path.lower().endswith((*suffixes, ".zip")):
@@ -75,7 +81,9 @@ def list_studies(files: Files) -> Listing:
     whole = {uid: {Path(source.path, source.member).parent for source in sources} for uid, sources in studies.items()}
     for file in damaged:  # It goes with the studies beside it that it could belong to, so that none is scored short.
         folder = Path(file.source.path, file.source.member).parent
-        for uid in [uid for uid, folders in whole.items() if uid.startswith(file.study_uid) and folder in folders] or [file.study_uid]:
+        for uid in [uid for uid, folders in whole.items() if uid.startswith(file.study_uid) and folder in folders] or [
+            file.study_uid
+        ]:
             studies[uid][file.source] = None
     return {uid: [(source.path, source.member) for source in sources] for uid, sources in studies.items()}
 

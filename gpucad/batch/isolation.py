@@ -32,10 +32,16 @@ class LostError(Exception):
 def _start(threads: int) -> subprocess.Popen[bytes]:
     if not hasattr(_local, "slot"):
         _local.slot = next(_slots)
-    environment = os.environ | dict.fromkeys(THREAD_VARIABLES, str(threads)) | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    environment = (
+        os.environ
+        | dict.fromkeys(THREAD_VARIABLES, str(threads))
+        | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
+    )
     command = [sys.executable, "-P", "-m", __name__, str(_local.slot), str(threads), str(os.getpid())]
     # Decoders' own messages are dropped: they could quote a patient's details.
-    child = subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment)
+    child = subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
+    )
     _children.add(child)
     return child
 
@@ -65,7 +71,11 @@ def _call(function: Callable[..., T], arguments: tuple[Any, ...], timeout_s: flo
     except (OSError, EOFError, pickle.UnpicklingError):
         was_stopped, late = child not in _children, time.monotonic() - started >= timeout_s
         _stop(child)
-        cause = f"it was still running after {timeout_s:g} s" if late else f"its process crashed or was killed (status {child.returncode})"
+        cause = (
+            f"it was still running after {timeout_s:g} s"
+            if late
+            else f"its process crashed or was killed (status {child.returncode})"
+        )
         raise LostError(cause, late or was_stopped) from None
     finally:
         timer.cancel()

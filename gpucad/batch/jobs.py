@@ -23,8 +23,29 @@ from gpucad.scan import Scan
 
 COMMON = ("id", "path", "study_uid", "series_uid", "status", "reason", "flags")
 MEASURED = {
-    "calcium": ("agatston", "volume_mm3", "mass_mg", "risk_category", "cac_drs", "LM", "LAD", "LCX", "RCA", "aorta_agatston", "corrected"),
-    "vessels": ("length_mm", "branches", "stenosis", "occlusion", "aneurysm", "long_narrowing", "long_widening", "max_percent_stenosis"),
+    "calcium": (
+        "agatston",
+        "volume_mm3",
+        "mass_mg",
+        "risk_category",
+        "cac_drs",
+        "LM",
+        "LAD",
+        "LCX",
+        "RCA",
+        "aorta_agatston",
+        "corrected",
+    ),
+    "vessels": (
+        "length_mm",
+        "branches",
+        "stenosis",
+        "occlusion",
+        "aneurysm",
+        "long_narrowing",
+        "long_widening",
+        "max_percent_stenosis",
+    ),
 }
 TRAILING = ("series_choice", "outputs")
 Record = dict[str, Any]
@@ -58,7 +79,16 @@ class Job:
 
     def unmeasured(self, status: str, reason: str, **more: Any) -> Record:
         study = self.study
-        return {"row": {"id": study.id, "path": printable(study.path), "study_uid": study.study_uid, "status": status, "reason": printable(reason), **more}}
+        return {
+            "row": {
+                "id": study.id,
+                "path": printable(study.path),
+                "study_uid": study.study_uid,
+                "status": status,
+                "reason": printable(reason),
+                **more,
+            }
+        }
 
 
 def load_model(settings: Settings) -> Any:
@@ -82,12 +112,20 @@ def _calcium(scans: Any, job: Job, shared: dict[str, Any]) -> tuple[Any, Any, Re
     from gpucad.report.calcium import write_calcium
 
     result = score_calcium(scans, marks=job.marks, **shared)
-    row = {name: getattr(result, name) for name in MEASURED["calcium"][:5]} | {name: totals.agatston for name, totals in result.arteries.items()}
-    row |= {"aorta_agatston": result.totals("aorta").agatston if job.marks is None else None, "corrected": "no" if job.marks is None else "yes"}
+    row = {name: getattr(result, name) for name in MEASURED["calcium"][:5]} | {
+        name: totals.agatston for name, totals in result.arteries.items()
+    }
+    row |= {
+        "aorta_agatston": result.totals("aorta").agatston if job.marks is None else None,
+        "corrected": "no" if job.marks is None else "yes",
+    }
     found, lesion = result.detail.survey, result.detail.lesion_of_voxel
     order = np.argsort(-found.candidates.hu, kind="stable")
     values, first = np.unique(lesion[order], return_index=True)
-    features = found.features and {"names": found.features.names, "values": found.features.values[found.candidates.part[order[first[values >= 0]]]]}
+    features = found.features and {
+        "names": found.features.names,
+        "values": found.features.values[found.candidates.part[order[first[values >= 0]]]],
+    }
     lesions = [{name: value for name, value in vars(each).items() if name != "marks_mm"} for each in result.lesions]
     return result, write_calcium, {"row": row, "lesions": lesions, "features": features}
 
@@ -99,11 +137,19 @@ def _vessels(scans: Any, job: Job, shared: dict[str, Any]) -> tuple[Any, Any, Re
 
     result = analyze_vessels(scans, **shared)
     grades = [finding.figures["percent_stenosis"] for finding in result.findings if finding.kind == "stenosis"]
-    row = {"length_mm": result.length_mm, "branches": len(result.branches), "max_percent_stenosis": max(grades, default=None)}
+    row = {
+        "length_mm": result.length_mm,
+        "branches": len(result.branches),
+        "max_percent_stenosis": max(grades, default=None),
+    }
     row |= {kind: sum(finding.kind == kind for finding in result.findings) for kind in KINDS}
     sections = result.detail.survey.sections
     features = {"names": sections.names, "values": sections.values[[finding.section for finding in result.findings]]}
-    return result, write_vessels, {"row": row, "lesions": [finding.to_json() for finding in result.findings], "features": features}
+    return (
+        result,
+        write_vessels,
+        {"row": row, "lesions": [finding.to_json() for finding in result.findings], "features": features},
+    )
 
 
 def run_job(job: Job) -> Record:
@@ -112,20 +158,30 @@ def run_job(job: Job) -> Record:
 
     def noting(scans: Iterable[Scan]) -> Iterator[Scan]:
         for scan in scans:
-            tried.append({"study_uid": scan.info.study_uid, "series_uid": scan.info.series_uid, "series_choice": scan.info.series_choice})
+            tried.append(
+                {
+                    "study_uid": scan.info.study_uid,
+                    "series_uid": scan.info.series_uid,
+                    "series_choice": scan.info.series_choice,
+                }
+            )
             yield scan
 
     model = load_model(settings)
     try:
         with naming(study.path):
-            if study.sources and study.sources != (Source(study.path),):  # An archive that could not be listed is read whole.
+            if study.sources and study.sources != (
+                Source(study.path),
+            ):  # An archive that could not be listed is read whole.
                 scans: Any = noting(read_sources(list(study.sources), study.path, series, settings.pipeline))
             elif settings.pipeline == "vessels" and is_mesh_file(path):
                 scans = read_mesh(path)
             else:
                 scans = noting(scans_in(path, series=series, purpose=settings.pipeline))
             measure = _calcium if settings.pipeline == "calcium" else _vessels
-            result, write, record = measure(scans, job, {"backend": settings.backend, "model": model, **settings.options})
+            result, write, record = measure(
+                scans, job, {"backend": settings.backend, "model": model, **settings.options}
+            )
     except RefusedError as refusal:
         set_aside_result(settings.out / job.folder)
         return job.unmeasured("refused", str(refusal).removeprefix(f"{study.path}: "), **next(iter(tried), {}))
@@ -138,9 +194,18 @@ def run_job(job: Job) -> Record:
             write(result, settings.out / job.folder, outputs, study.id)
     except RefusedError as error:
         return job.unmeasured("failed", str(error))
-    status, reason = "review" if result.needs_review else "ok", " ".join(flag.message for flag in result.flags if flag.review)
+    status, reason = (
+        "review" if result.needs_review else "ok",
+        " ".join(flag.message for flag in result.flags if flag.review),
+    )
     identity = {name: result.provenance[name] for name in ("study_uid", "series_uid", "series_choice")}
-    record["row"] |= job.unmeasured(status, reason, flags=";".join(flag.code for flag in result.flags), outputs=job.folder if outputs else None, **identity)["row"]
+    record["row"] |= job.unmeasured(
+        status,
+        reason,
+        flags=";".join(flag.code for flag in result.flags),
+        outputs=job.folder if outputs else None,
+        **identity,
+    )["row"]
     if record["features"]:
         record["features"]["values"] = record["features"]["values"].astype(np.float64).round(5).tolist()
     return record | {"provenance": result.provenance | {"backend": result.backend}, "has_report": "report" in outputs}

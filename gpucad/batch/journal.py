@@ -46,7 +46,9 @@ class Journal:
     def add_files(self, listing: Listing) -> None:
         """Files with one study UID are one study, wherever they lie. Those with none go by their folder."""
         for uid, files in listing.items():
-            self._run("INSERT INTO parts VALUES (?, ?, ?)", (json.dumps(uid or [place_of(files)]), uid, json.dumps(files)))
+            self._run(
+                "INSERT INTO parts VALUES (?, ?, ?)", (json.dumps(uid or [place_of(files)]), uid, json.dumps(files))
+            )
 
     def add_study(self, study: Study) -> None:
         fields = vars(study) | {"sources": [(source.path, source.member) for source in study.sources]}
@@ -54,10 +56,16 @@ class Journal:
 
     def gather_studies(self, root: Path) -> None:
         for key, uid in self._run("SELECT DISTINCT study, uid FROM parts").fetchall():
-            files = sorted(tuple(file) for (part,) in self._run("SELECT files FROM parts WHERE study = ?", (key,)) for file in json.loads(part))
+            files = sorted(
+                tuple(file)
+                for (part,) in self._run("SELECT files FROM parts WHERE study = ?", (key,))
+                for file in json.loads(part)
+            )
             place = place_of(files)
             stamp = stamp_files(dict.fromkeys(path for path, _ in files))
-            self.add_study(Study(id_of(place, root), place, stamp, tuple(Source(*file) for file in files), study_uid=uid))
+            self.add_study(
+                Study(id_of(place, root), place, stamp, tuple(Source(*file) for file in files), study_uid=uid)
+            )
         shared = "SELECT id FROM found GROUP BY id HAVING COUNT(*) > 1"
         self._run(f"UPDATE found SET id = id || '#' || json_extract(study, '$.study_uid') WHERE id IN ({shared})")
 
@@ -93,20 +101,29 @@ def open_journal(folder: Path, pipeline: str) -> Iterator[Journal]:
     try:
         folder.mkdir(parents=True, exist_ok=True)
         database = sqlite3.connect(folder / NAME, timeout=0.2, isolation_level=None)
-        database.executescript("PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1000;")
+        database.executescript(
+            "PRAGMA locking_mode = EXCLUSIVE; PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA "
+            "cache_size = -1000;"
+        )
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version == 0:
             database.executescript(f"BEGIN; {SCHEMA} INSERT INTO pipeline VALUES ('{pipeline}'); COMMIT;")
         elif version != VERSION:
-            raise RefusedError(f"{folder}: its journal has format version {version}, and this release knows {VERSION}. Upgrade gpucad.")
+            raise RefusedError(
+                f"{folder}: its journal has format version {version}, and this release knows {VERSION}. Upgrade gpucad."
+            )
         if (earlier := database.execute("SELECT name FROM pipeline").fetchone()[0]) != pipeline:
             raise RefusedError(f"{folder}: it holds the results of `batch {earlier}`. Choose another folder.")
         database.executescript(THIS_RUN)
         yield Journal(database)
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:
-            raise RefusedError(f"{folder}: another run is writing there. Wait for it, or choose another folder.") from None
-        raise WriteError(f"{folder / NAME}: it cannot be used ({error}). Free some space and run the same command again.") from None
+            raise RefusedError(
+                f"{folder}: another run is writing there. Wait for it, or choose another folder."
+            ) from None
+        raise WriteError(
+            f"{folder / NAME}: it cannot be used ({error}). Free some space and run the same command again."
+        ) from None
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise WriteError(f"{folder}: it cannot be written ({error.strerror}). Choose another place.") from None
     finally:

@@ -28,7 +28,11 @@ class Pool:
         def finished() -> Iterator[tuple[T, Any]]:
             for future in wait(pending, return_when=FIRST_COMPLETED).done:
                 error = future.exception()
-                lost = error if isinstance(error, LostError) else LostError(f"its worker was lost ({type(error).__name__})")
+                lost = (
+                    error
+                    if isinstance(error, LostError)
+                    else LostError(f"its worker was lost ({type(error).__name__})")
+                )
                 yield pending.pop(future), lost if error else future.result()
 
         for item in items:

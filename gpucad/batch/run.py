@@ -26,13 +26,22 @@ Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
 def _find(root: Path, settings: Settings, journal: Journal, pool: Pool, progress: Progress) -> None:
     if not root.is_dir():
         for entry in read_manifest(root):
-            journal.add_study(Study(entry.id, str(entry.scan), stamp(entry.scan.parent if entry.scan.name.upper() == "DICOMDIR" else entry.scan), series=entry.series))
+            journal.add_study(
+                Study(
+                    entry.id,
+                    str(entry.scan),
+                    stamp(entry.scan.parent if entry.scan.name.upper() == "DICOMDIR" else entry.scan),
+                    series=entry.series,
+                )
+            )
         return
 
     def unread() -> Iterator[Files]:
         for files in discovery.files_under(root, settings.out, settings.pipeline):
             if files.is_scan:
-                journal.add_study(Study(discovery.id_of(files.paths[0], root), files.paths[0], stamp(Path(files.paths[0]))))
+                journal.add_study(
+                    Study(discovery.id_of(files.paths[0], root), files.paths[0], stamp(Path(files.paths[0])))
+                )
             elif (listing := journal.listing(files.key)) is not None:
                 journal.add_files(listing)
             else:
@@ -81,11 +90,20 @@ def run_batch(
     timeout_s: float = 600,
     progress: Progress = lambda steps, *_: steps,
 ) -> dict[str, Any]:
-    """Returns the cohort's summary, with `done_now`, the number of scans that this run worked on. Paths are absolute."""
+    """Returns the cohort's summary, with `done_now`, the number of scans that this run worked on.
+
+    Paths are absolute.
+    """
     if not root.exists():
         raise RefusedError(f"{root}: there is no such folder or manifest. Check the path.")
     model, corrections = load_model(settings), _corrections(marks)
-    made_with = gpucad.__version__, settings.pipeline == "calcium" and shipped_atlas().sha256, model.sha256, settings.options, sorted(settings.outputs)
+    made_with = (
+        gpucad.__version__,
+        settings.pipeline == "calcium" and shipped_atlas().sha256,
+        model.sha256,
+        settings.options,
+        sorted(settings.outputs),
+    )
 
     with (
         open_journal(settings.out, settings.pipeline) as journal,
@@ -96,15 +114,19 @@ def run_batch(
         _find(root, settings, journal, pool, progress)
         ids = sorted(journal.ids()) if root.is_dir() else journal.ids()
         if not ids:
-            raise RefusedError(f"{root}: it holds no scan. Give a folder of DICOM, NIfTI, NRRD or MetaImage files, or a manifest.")
+            raise RefusedError(
+                f"{root}: it holds no scan. Give a folder of DICOM, NIfTI, NRRD or MetaImage files, or a manifest."
+            )
         if forget_marks:
             journal.forget_marks()
         _keep(corrections, ids, journal)
 
         def job(name: str) -> Job:
             study, mine = journal.study(name), journal.marks(name)
-            said = mine and [(mark.point_mm, mark.label) for mark in mine]
-            return Job(study, settings, mine, digest(study.path, study.stamp, study.series or settings.series, said, made_with))
+            said = [(mark.point_mm, mark.label) for mark in mine or ()]
+            return Job(
+                study, settings, mine, digest(study.path, study.stamp, study.series or settings.series, said, made_with)
+            )
 
         def is_done(name: str) -> bool:
             row = (journal.record(name, job(name).key) or {"row": {"status": "failed"}})["row"]
@@ -113,5 +135,11 @@ def run_batch(
         to_do = [name for name in ids if not is_done(name)]
         for done, record in progress(pool.run(run_job, map(job, to_do)), "Scans", len(to_do)):
             lost = isinstance(record, LostError)
-            journal.keep_record(done.study.id, done.key, done.unmeasured("failed", f"{record}. Run the same command to try it again.") if lost else record)
-        return write_cohort(settings.out, settings.pipeline, filter(None, map(journal.record, ids))) | {"done_now": len(to_do)}
+            journal.keep_record(
+                done.study.id,
+                done.key,
+                done.unmeasured("failed", f"{record}. Run the same command to try it again.") if lost else record,
+            )
+        return write_cohort(settings.out, settings.pipeline, filter(None, map(journal.record, ids))) | {
+            "done_now": len(to_do)
+        }

@@ -10,7 +10,9 @@ from gpucad.scan import Scan
 
 
 def correlations(scan: Scan, most: int = 2000) -> dict[str, float]:
-    """Each feature's correlation with the voxel-integrated Gaussian derivative, at the peaks of the paper's candidates."""
+    """Each feature's correlation with the voxel-integrated Gaussian derivative, at the peaks of the
+    paper's candidates.
+    """
     backend = get_backend("cpu")
     slabs = to_slabs(scan, backend)
     hu, spacing = slabs.hu.clip(max=3071), tuple(slabs.spacing_mm.tolist())
@@ -18,9 +20,11 @@ def correlations(scan: Scan, most: int = 2000) -> dict[str, float]:
     peaks = objects.peak_index[objects.count * slabs.voxel_mm3 <= LESION_LIMIT_MM3]
     points = np.stack(np.unravel_index(peaks[:: -(-len(peaks) // most)], hu.shape), axis=1)
     ours = backend.box_features(backend.integral_volume(hu), hu.shape, points, derivative_boxes(spacing))
-    exact = {}
+    exact: dict[str, np.ndarray] = {}
     for scale in SCALES:
-        along_z, along_y, along_x = (np.array([voxel_kernel(n, scale * SCALE_UNIT_MM, step) for n in range(3)]) for step in spacing)
+        along_z, along_y, along_x = (
+            np.array([voxel_kernel(n, scale * SCALE_UNIT_MM, step) for n in range(3)]) for step in spacing
+        )
         sizes = np.array([kernel.shape[1] for kernel in (along_z, along_y, along_x)])
         padded = np.pad(hu, np.stack([sizes // 2] * 2, axis=1), mode="edge")
         patches = (padded[tuple(map(slice, point, point + sizes))].astype(np.float64) for point in points)

@@ -6,9 +6,9 @@ import numpy as np
 
 from gpucad.backends.tables import Runs, Statistics
 from gpucad.calcium.anatomy import Anatomy
-from gpucad.geometry import follow, unit
 from gpucad.calcium.objects import Objects
 from gpucad.calcium.region import Region
+from gpucad.geometry import follow, unit
 
 HEART_MARGIN_MM, AORTA_MARGIN_MM, ZONE_CELL_MM = 13.0, 3.0, 4.0
 WHOLE_UP_TO_MM3 = 3000.0
@@ -46,7 +46,9 @@ class Zone:
         self._paint(aorta.points + np.linspace(-AORTA_MARGIN_MM, AORTA_MARGIN_MM, 3)[:, None, None] * unit(aorta.areas))
 
     def _cells(self, index: np.ndarray) -> tuple[np.ndarray, ...]:
-        return tuple(axis // size for axis, size in zip(np.unravel_index(index, self.region.shape), self.cell, strict=True))
+        return tuple(
+            axis // size for axis, size in zip(np.unravel_index(index, self.region.shape), self.cell, strict=True)
+        )
 
     def _paint(self, points_mm: np.ndarray) -> None:
         self.grid[self._cells(self.region.nearest(points_mm.reshape(-1, 3)))] = True

@@ -6,9 +6,9 @@ from pathlib import Path
 import numpy as np
 
 from gpucad.calcium.candidates import Candidates
-from gpucad.learn.features import Features
 from gpucad.calcium.scoring import CORONARY
 from gpucad.calcium.survey import Survey
+from gpucad.learn.features import Features
 from gpucad.learn.store import Tree, read_tree, tree_bytes
 
 KIND, VERSION = "calcium feature cache", 1
@@ -54,7 +54,9 @@ class Case:
     def of(cls, name: str, patient: str, found: Survey, reference: Reference) -> "Case":
         assert found.features
         slabs = found.slabs
-        return cls(name, patient, slabs.hu.shape, slabs.pixel_mm2, slabs.voxel_mm3, found.candidates, found.features, reference)
+        return cls(
+            name, patient, slabs.hu.shape, slabs.pixel_mm2, slabs.voxel_mm3, found.candidates, found.features, reference
+        )
 
     def targets(self) -> np.ndarray:
         """The class of each part. Bright voxels count for more, so that a halo of noise cannot outvote a lesion."""
@@ -75,4 +77,11 @@ class Case:
         tree, _ = read_tree(path, KIND, VERSION)
         features = Features.from_tree(tree["features"])
         sizes = tuple(tree["shape"]), tree["pixel_mm2"], tree["voxel_mm3"]
-        return cls(tree["id"], tree["patient"], *sizes, Candidates(**tree["candidates"]), features, Reference(**tree["reference"]))
+        return cls(
+            tree["id"],
+            tree["patient"],
+            *sizes,
+            Candidates(**tree["candidates"]),
+            features,
+            Reference(**tree["reference"]),
+        )

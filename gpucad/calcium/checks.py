@@ -5,9 +5,9 @@ import numpy as np
 from gpucad.backends import Backend
 from gpucad.calcium.anatomy import Anatomy
 from gpucad.calcium.anatomy.layout import COURSES, ROWS, centre_of
-from gpucad.geometry import sphere_directions
 from gpucad.calcium.anatomy.pyramid import UNSEEN
 from gpucad.errors import RefusedError
+from gpucad.geometry import sphere_directions
 from gpucad.scan import Scan, transform
 
 MIN_LIKENESS = 0.55
@@ -56,7 +56,9 @@ def share_in_view(anatomy: Anatomy) -> float:
 def heart_fault(anatomy: Anatomy) -> str | None:
     """Why the fitted shape cannot be taken for a heart, if it cannot."""
     if anatomy.likeness < MIN_LIKENESS:
-        return "no heart is in view. Give a chest or cardiac CT, check its orientation, or score a phantom with --marks."
+        return (
+            "no heart is in view. Give a chest or cardiac CT, check its orientation, or score a phantom with --marks."
+        )
     if (share := share_in_view(anatomy)) < MIN_SHARE_IN_VIEW:
         return (
             f"no whole heart is in view: the scan would show about {share:.0%} of the coronary arteries. "
@@ -78,7 +80,8 @@ def check_blood(anatomy: Anatomy) -> None:
     blood, brightest = percentile(interior(anatomy), 50), percentile(interior(anatomy), 72)
     if max(aorta, blood) > MAX_BLOOD_HU or brightest > MAX_CHAMBER_HU:
         raise RefusedError(
-            f"it is a contrast scan: the blood measures {max(aorta, brightest):.0f} HU, and calcium cannot be told from "
+            f"it is a contrast scan: the blood measures {max(aorta, brightest):.0f} HU, and calcium cannot be "
+            "told from "
             "it. Give the non-contrast series."
         )
     if blood < MIN_BLOOD_HU:

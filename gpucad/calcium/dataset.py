@@ -49,7 +49,9 @@ def load_cases(
         key = digest(entry.scan.resolve(), stamp(entry.scan), entry.series, truth, entry.reference_format, release)
 
         def make() -> Case:
-            return first_accepted(scans_in(entry.scan, series=entry.series), lambda scan: _case(entry, mine, scan, backend))
+            return first_accepted(
+                scans_in(entry.scan, series=entry.series), lambda scan: _case(entry, mine, scan, backend)
+            )
 
         return replace(cached(cache / f"{key}.h5", make, Case.load, Case.to_bytes), id=entry.id, patient=entry.patient)
 

@@ -7,10 +7,10 @@ import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.calcium.cases import AORTA, UNSURE, Case, Reference
-from gpucad.calcium.slabs import Grid
 from gpucad.calcium.lesions import agatston_scores, judge
 from gpucad.calcium.model import CalciumModel
 from gpucad.calcium.scoring import ARTERIES, Rule, risk_category
+from gpucad.calcium.slabs import Grid
 from gpucad.learn.metrics import Figures, confusion, icc, ratio, weighted_kappa, with_intervals
 
 FOUND_SHARE = 0.5
@@ -18,7 +18,10 @@ FOUND_SHARE = 0.5
 
 @dataclass(frozen=True)
 class Outcome:
-    """One scan. A true lesion is found when at least half of it is; a detection is false when it holds no true voxel."""
+    """One scan.
+
+    A true lesion is found when at least half of it is; a detection is false when it holds no true voxel.
+    """
 
     id: str
     patient: str
@@ -70,7 +73,10 @@ def compare(case: Case, model: CalciumModel, backend: Backend) -> Outcome:
         found_at.append(ranked[int(np.ceil(FOUND_SHARE * sizes[number])) - 1])
         found_voxels.append(np.count_nonzero(mine & accepted))
         names = lesions.label[lesion[mine & accepted]]
-        named_right.append(reference.kind[number] < len(ARTERIES) and 2 * np.sum(names == ARTERIES[reference.kind[number]]) > len(names))
+        named_right.append(
+            reference.kind[number] < len(ARTERIES)
+            and 2 * np.sum(names == ARTERIES[reference.kind[number]]) > len(names)
+        )
     return Outcome(
         case.id,
         case.patient,
@@ -99,7 +105,11 @@ def _counts(outcome: Outcome) -> dict[str, float]:
     }
     for kind, artery in enumerate(ARTERIES):
         mine = outcome.true_kind == kind
-        counts |= {artery: mine.sum(), f"{artery}_found": found[mine].sum(), f"{artery}_named": (found & outcome.named_right)[mine].sum()}
+        counts |= {
+            artery: mine.sum(),
+            f"{artery}_found": found[mine].sum(),
+            f"{artery}_named": (found & outcome.named_right)[mine].sum(),
+        }
     return {name: float(value) for name, value in counts.items()}
 
 
@@ -133,7 +143,11 @@ def summarise(outcomes: list[Outcome]) -> dict[str, Any]:
     patients = np.array([outcome.patient for outcome in outcomes])
     totals = dict(zip(rows[0], table.sum(axis=0), strict=True))
     return {
-        "counts": {"scans": len(outcomes), "patients": len(set(patients)), **{name: int(totals[name]) for name in ("lesions", "found", "false")}},
+        "counts": {
+            "scans": len(outcomes),
+            "patients": len(set(patients)),
+            **{name: int(totals[name]) for name in ("lesions", "found", "false")},
+        },
         "figures": with_intervals(measure, patients),
         "category_table": confusion(categories[:, 0], categories[:, 1], 4).tolist(),
     }
@@ -142,5 +156,7 @@ def summarise(outcomes: list[Outcome]) -> dict[str, Any]:
 def froc(outcomes: list[Outcome]) -> tuple[np.ndarray, np.ndarray]:
     """False positives a scan, and lesion sensitivity, as the cut falls from 1 to 0.01."""
     cuts = np.linspace(1, 0.01, 100)[:, None]
-    found, false = (np.concatenate([getattr(outcome, name) for outcome in outcomes]) for name in ("found_at", "false_at"))
+    found, false = (
+        np.concatenate([getattr(outcome, name) for outcome in outcomes]) for name in ("found_at", "false_at")
+    )
     return np.sum(false >= cuts, axis=1) / len(outcomes), np.sum(found >= cuts, axis=1) / max(len(found), 1)

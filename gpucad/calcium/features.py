@@ -7,12 +7,11 @@ from gpucad.backends.tables import Statistics
 from gpucad.calcium import derivatives
 from gpucad.calcium.anatomy import Anatomy
 from gpucad.calcium.anatomy.layout import ARTERY_OF_COURSE, ROWS, mitral_ring
-from gpucad.geometry import arc_lengths, resample
-from gpucad.geometry import unit
 from gpucad.calcium.candidates import Candidates, part_statistics, spread_mm2
 from gpucad.calcium.region import Noise, Region
 from gpucad.calcium.scoring import ARTERIES
 from gpucad.calcium.surroundings import lung_contact, surroundings
+from gpucad.geometry import arc_lengths, resample, unit
 from gpucad.learn.features import Columns, Features
 
 PAPER_COUNT = 64
@@ -77,7 +76,9 @@ def describe(candidates: Candidates, objects: Statistics, region: Region, anatom
     to_aorta, from_aorta = anatomy.aorta.nearest(centre)
     box = anatomy.heart.box
     boxes = derivatives.derivative_boxes(tuple(slabs.spacing_mm.round(4).tolist()))
-    gaussian = backend.box_features(backend.integral_volume(region.hu), region.shape, region.zyx(parts.peak_index), boxes)
+    gaussian = backend.box_features(
+        backend.integral_volume(region.hu), region.shape, region.zyx(parts.peak_index), boxes
+    )
     paper = {
         "volume": parts.count * slabs.voxel_mm3,
         "lambda1_over_lambda3": axes[:, 2] / axes[:, 0],
@@ -115,6 +116,13 @@ def describe(candidates: Candidates, objects: Statistics, region: Region, anatom
         **surroundings(region, peak, outward, from_aorta),
         **lung_contact(region, region.from_slabs(candidates.index), candidates.part),
     }
-    pooled = ("to_course", "near_heart_surface", "near_aortic_wall", "to_mitral_ring", "rays_to_fat", "touches_lung_3.2")
+    pooled = (
+        "to_course",
+        "near_heart_surface",
+        "near_aortic_wall",
+        "to_mitral_ring",
+        "rays_to_fat",
+        "touches_lung_3.2",
+    )
     ours |= _of_whole_object(candidates, parts.count, {name: ours[name] for name in pooled})
     return Features.of(paper | ours)

@@ -33,13 +33,17 @@ def _of_anatomy(found: Survey, lesions: list[Lesion], marked: bool) -> Iterator[
     in_heart = (found.features["max_hu"] >= METAL_HU) & (found.features["heart_distance"] < 0)
     counted = any(lesion.peak_hu >= METAL_HU and lesion.label in CORONARY for lesion in lesions)
     if counted or in_heart.any():
-        message = "There is metal in the heart, such as a stent, lead or valve. It and its streaks can pass for calcium."
+        message = (
+            "There is metal in the heart, such as a stent, lead or valve. It and its streaks can pass for calcium."
+        )
         yield Flag("metal", message, review=not marked)
     if (share := share_in_view(found.anatomy)) < WHOLLY_IN_VIEW:
         message = f"About {1 - share:.0%} of the coronary arteries lie outside the scan, so the score may be too low."
         yield Flag("heart_partly_out_of_view", message, review=not marked)
     if found.anatomy.likeness < DOUBTFUL_LIKENESS:
-        yield Flag("unusual_anatomy", "The heart is unlike those the model knows. Check its outline.", review=not marked)
+        yield Flag(
+            "unusual_anatomy", "The heart is unlike those the model knows. Check its outline.", review=not marked
+        )
 
 
 def flags_of(scan: Scan, found: Survey, lesions: list[Lesion], *, marked: bool) -> list[Flag]:
@@ -54,7 +58,9 @@ def flags_of(scan: Scan, found: Survey, lesions: list[Lesion], *, marked: bool) 
         message = f"The tube voltage is {scan.info.kvp:g} kV. The threshold and weights are made for {STANDARD_KV} kV."
         flags.append(Flag("unusual_voltage", message))
     if scan.info.missing_slices:
-        flags.append(Flag("missing_slice", f"The series lacks {len(scan.info.missing_slices)} slice(s), none through the heart."))
+        flags.append(
+            Flag("missing_slice", f"The series lacks {len(scan.info.missing_slices)} slice(s), none through the heart.")
+        )
     flags += [
         Flag("mark_missed", f"{hit.mark.origin}: this {hit.label} mark hits no calcium, and was passed over.")
         for hit in found.hits

@@ -6,11 +6,11 @@ import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.calcium.candidates import Candidates
-from gpucad.learn.features import Features
 from gpucad.calcium.model import NAMES, CalciumModel
 from gpucad.calcium.scoring import ARTERIES, CORONARY, Rule, voxel_weights
 from gpucad.calcium.slabs import Grid
 from gpucad.learn.classifiers import logistic
+from gpucad.learn.features import Features
 
 COUPLING_MM = 2.0
 """A part heeds a neighbour as much as this depth of itself behind their shared face."""
@@ -53,12 +53,16 @@ def _pooled(group: np.ndarray, weight: np.ndarray, values: np.ndarray, count: in
     return total
 
 
-def judge(candidates: Candidates, features: Features, model: CalciumModel, backend: Backend, cut: float = 0.5) -> Lesions:
+def judge(
+    candidates: Candidates, features: Features, model: CalciumModel, backend: Backend, cut: float = 0.5
+) -> Lesions:
     """Parts of one object that agree form a lesion. Those with a probability of at least `cut` are coronary."""
     mm3, owner, arteries = features["volume"].astype(np.float64), candidates.part_object, len(ARTERIES)
     logits = model.name_logits(features)
     artery_logits = logits[:, :arteries] - logits[:, :arteries].max(axis=1, keepdims=True)
-    opinions = np.column_stack([model.log_odds(features, backend), logits[:, arteries] - logits[:, arteries + 1], artery_logits])
+    opinions = np.column_stack(
+        [model.log_odds(features, backend), logits[:, arteries] - logits[:, arteries + 1], artery_logits]
+    )
     agreed = _agreed(opinions.clip(-SURE_LOG_ODDS, SURE_LOG_ODDS), mm3, candidates)
     probability = logistic(agreed[:, 0])
     coronary = probability >= cut
@@ -70,9 +74,17 @@ def judge(candidates: Candidates, features: Features, model: CalciumModel, backe
     # Parts that only just fail stay apart from the bone or aorta that they touch, so that a review can take them.
     doubtful = ~coronary & (probability >= cut / 3)
     keys, lesion = np.unique((owner * 2 + doubtful) * len(NAMES) + name, return_inverse=True)
-    means = _pooled(lesion, mm3, np.column_stack([probability, agreed[:, 2:]]), len(keys)) / np.bincount(lesion, mm3)[:, None]
+    means = (
+        _pooled(lesion, mm3, np.column_stack([probability, agreed[:, 2:]]), len(keys))
+        / np.bincount(lesion, mm3)[:, None]
+    )
     names, label = np.array(NAMES), keys % len(NAMES)
-    return Lesions(lesion[candidates.part], names[label], means[:, 0], names[np.where(label < arteries, label, means[:, 1:].argmax(axis=1))])
+    return Lesions(
+        lesion[candidates.part],
+        names[label],
+        means[:, 0],
+        names[np.where(label < arteries, label, means[:, 1:].argmax(axis=1))],
+    )
 
 
 def agatston_scores(
@@ -89,5 +101,7 @@ def agatston_scores(
     scores = np.zeros(len(coronary))
     for side in (coronary, ~coronary):
         mine = np.flatnonzero(np.append(side, False)[lesion])
-        scores += np.bincount(lesion[mine], voxel_weights(index[mine], hu[mine], shape, pixel_mm2, rule, backend), len(scores))
+        scores += np.bincount(
+            lesion[mine], voxel_weights(index[mine], hu[mine], shape, pixel_mm2, rule, backend), len(scores)
+        )
     return scores * voxel_mm3 / 3

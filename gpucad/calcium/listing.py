@@ -33,7 +33,9 @@ def marked_lesions(found: Survey, judged: Lesions | None) -> Lesions:
         taken = claim(hits, candidates, found.slabs, judged.of_voxel, loose)
     names, name = np.unique(np.array([hit.label for hit in hits], str), return_inverse=True)
     mine, lesion = np.flatnonzero(taken >= 0), np.full(len(taken), -1)
-    keys, first, lesion[mine] = np.unique(owner[mine] * len(names) + name[taken[mine]], return_index=True, return_inverse=True)
+    keys, first, lesion[mine] = np.unique(
+        owner[mine] * len(names) + name[taken[mine]], return_index=True, return_inverse=True
+    )
     label = names[keys % max(len(names), 1)]
     coronary = np.isin(label, CORONARY)
     artery = np.where(coronary, label, "coronary" if judged is None else judged.artery[judged.of_voxel[mine[first]]])
@@ -51,7 +53,9 @@ def _worth_listing(found: Survey, lesions: Lesions, scores: np.ndarray) -> np.nd
     assert found.features
     first = np.unique(lesions.of_voxel, return_index=True)[1]
     owner = candidates.part_object[candidates.part[first]]
-    inside = (found.features["heart_distance"][candidates.part[first]] < 0) & (candidates.object_mm3[owner] < MAX_LESION_MM3)
+    inside = (found.features["heart_distance"][candidates.part[first]] < 0) & (
+        candidates.object_mm3[owner] < MAX_LESION_MM3
+    )
     notable = (scores > 0) & ((lesions.probability >= LISTED_FROM) | (inside & (scores >= LISTED_AGATSTON)))
     notable &= lesions.label == "rejected"
     notable[np.argsort(-lesions.probability * notable, kind="stable")[MAX_LISTED_REJECTS:]] = False
@@ -66,7 +70,9 @@ def list_lesions(
     """The lesions to report, and each candidate voxel's place among them, or -1."""
     lesions = marked_lesions(found, judged) if marked or judged is None else judged
     candidates, slabs, count = found.candidates, found.slabs, len(lesions.label)
-    scores = agatston_scores(candidates.index, candidates.hu, lesions.of_voxel, lesions.coronary, slabs.grid, rule, backend)
+    scores = agatston_scores(
+        candidates.index, candidates.hu, lesions.of_voxel, lesions.coronary, slabs.grid, rule, backend
+    )
     listed = np.ones(count, bool)
     if not marked:
         listed = _worth_listing(found, lesions, scores)

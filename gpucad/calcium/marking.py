@@ -18,7 +18,18 @@ from gpucad.io.tables import word
 REACH_MM = 3.0
 """How far a click may miss, beyond half a slice."""
 MAX_LESION_MM3 = 8000.0
-NON_CORONARY = ("aorta", "aortic_valve", "mitral", "valve", "pericardium", "bone", "metal", "noise", "other", "rejected")
+NON_CORONARY = (
+    "aorta",
+    "aortic_valve",
+    "mitral",
+    "valve",
+    "pericardium",
+    "bone",
+    "metal",
+    "noise",
+    "other",
+    "rejected",
+)
 # A misspelt artery must not pass for a non-coronary word, so every label has to be known.
 SPELLINGS = {word(label): label for label in (*CORONARY, *NON_CORONARY)} | {
     spelling: label
@@ -50,7 +61,9 @@ class Hit:
 
 def label_of(text: str, origin: str) -> str:
     if word(text) not in SPELLINGS:
-        raise RefusedError(f"{origin}: the label {text!r} is not known. Use one of {', '.join(CORONARY + NON_CORONARY)}.")
+        raise RefusedError(
+            f"{origin}: the label {text!r} is not known. Use one of {', '.join(CORONARY + NON_CORONARY)}."
+        )
     return SPELLINGS[word(text)]
 
 
@@ -83,7 +96,11 @@ def missed(hit: Hit) -> RefusedError:
 
 
 def claim(
-    hits: list[Hit], candidates: Candidates, slabs: Slabs, group: np.ndarray | None = None, loose: np.ndarray | None = None
+    hits: list[Hit],
+    candidates: Candidates,
+    slabs: Slabs,
+    group: np.ndarray | None = None,
+    loose: np.ndarray | None = None,
 ) -> np.ndarray:
     """For each candidate voxel, the hit that takes it, or -1.
 
@@ -94,10 +111,15 @@ def claim(
     group = owner if group is None else group
     taken = np.full(len(owner), -1)
     voxel = np.searchsorted(candidates.index, [hit.index for hit in hits])
-    found = np.array([i < len(owner) and candidates.index[i] == hit.index for i, hit in zip(voxel, hits, strict=True)], bool)
+    found = np.array(
+        [i < len(owner) and candidates.index[i] == hit.index for i, hit in zip(voxel, hits, strict=True)], bool
+    )
 
     def share(voxels: np.ndarray, among: np.ndarray) -> None:
-        positions = (slabs.position(np.stack(np.unravel_index(candidates.index[v], slabs.hu.shape), -1)) for v in (voxels, voxel[among]))
+        positions = (
+            slabs.position(np.stack(np.unravel_index(candidates.index[v], slabs.hu.shape), -1))
+            for v in (voxels, voxel[among])
+        )
         taken[voxels] = among[cdist(*positions).argmin(axis=1)]
 
     placed = np.flatnonzero(found)

@@ -10,9 +10,9 @@ import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.calcium import features as feature_set
-from gpucad.learn.features import Features
 from gpucad.errors import RefusedError
 from gpucad.learn.classifiers import Classifier, Scaler
+from gpucad.learn.features import Features
 from gpucad.learn.store import read_tree, tree_bytes
 
 KIND, VERSION = "calcium model", 1
@@ -33,7 +33,10 @@ class CalciumModel:
     source: str = "the model"
 
     def log_odds(self, features: Features, backend: Backend) -> np.ndarray:
-        return self.sigmoid[0] * self.detector.score(features.select(self.feature_names, self.source), backend) + self.sigmoid[1]
+        return (
+            self.sigmoid[0] * self.detector.score(features.select(self.feature_names, self.source), backend)
+            + self.sigmoid[1]
+        )
 
     def name_logits(self, features: Features) -> np.ndarray:
         return self.namer.inner.logits(self.namer.apply(features.select(self.namer_feature_names, self.source)))
@@ -56,7 +59,9 @@ class CalciumModel:
         try:
             detector, namer = (Classifier.from_tree(tree[name]) for name in ("detector", "namer"))
             names, namer_names = tuple(tree["feature_names"]), tuple(tree["namer_feature_names"])
-            return cls(names, detector, tuple(tree["sigmoid"]), namer_names, namer, tree["provenance"], digest, str(path))
+            return cls(
+                names, detector, tuple(tree["sigmoid"]), namer_names, namer, tree["provenance"], digest, str(path)
+            )
         except (KeyError, TypeError) as error:
             raise RefusedError(f"{path}: the model is incomplete ({error!r}). Copy or train it again.") from None
 

@@ -63,11 +63,15 @@ def find_objects(region: Region, noise: Noise, rule: Rule) -> Objects:
     if not is_noisy(noise, rule):
         return plain
     xp, voxel_mm3 = region.backend.xp, region.slabs.voxel_mm3
-    core = region.smooth >= int(max(rule.threshold_hu - CORE_BELOW_THRESHOLD_HU, noise.blood_hu + CORE_SD * noise.smoothed_sd))
+    core = region.smooth >= int(
+        max(rule.threshold_hu - CORE_BELOW_THRESHOLD_HU, noise.blood_hu + CORE_SD * noise.smoothed_sd)
+    )
     near = slide(core, tuple(pixels + 1 for pixels in region.reach), xp.logical_or)
     count = plain.statistics.count
     stray = region.backend.statistics((~near).astype(np.int16), runs)[1].table[HU]
-    sprawls = (stray * voxel_mm3 > SPRAWL_MM3) & ((stray > SPRAWL_SHARE * count) | (count * voxel_mm3 > LESION_LIMIT_MM3))
+    sprawls = (stray * voxel_mm3 > SPRAWL_MM3) & (
+        (stray > SPRAWL_SHARE * count) | (count * voxel_mm3 > LESION_LIMIT_MM3)
+    )
 
     _, regrown = _label(region, region.hu * near, rule)
     from_sprawl = sprawls[plain.at(regrown.statistics.peak_index)]
@@ -77,7 +81,9 @@ def find_objects(region: Region, noise: Noise, rule: Rule) -> Objects:
     order = np.flatnonzero(kept[owner])
     order = order[np.argsort(start[order], kind="stable")]
     statistics = Statistics(np.hstack([plain.statistics.table, regrown.statistics.table]))
-    merged = Objects(start[order], stop[order], owner[order], statistics, np.concatenate([plain.plausible, regrown.plausible]))
+    merged = Objects(
+        start[order], stop[order], owner[order], statistics, np.concatenate([plain.plausible, regrown.plausible])
+    )
     cored = np.zeros(len(kept) + 1, bool)
     cored[merged.at(region.backend.to_host(xp.flatnonzero(core)))] = True
     stands_out = cored[:-1] | (statistics.peak_hu >= noise.blood_hu + PEAK_SD * noise.sd)

@@ -45,7 +45,9 @@ def score_calcium(
     is_path = isinstance(scan, str | os.PathLike)
     if isinstance(marks, str | os.PathLike):
         marks = marks_for_scan(Path(marks), Path(scan if is_path else scan.info.source))  # type: ignore[arg-type, union-attr]
-    heart, aorta = (read_scan(mask) if isinstance(mask, str | os.PathLike) else mask for mask in (heart_mask, aorta_mask))
+    heart, aorta = (
+        read_scan(mask) if isinstance(mask, str | os.PathLike) else mask for mask in (heart_mask, aorta_mask)
+    )
     classifier = CalciumModel.load(Path(model)) if isinstance(model, str | os.PathLike) else model or shipped_model()
     shapes, asked, started = atlas or shipped_atlas(), rule or Rule(), time.perf_counter()
 
@@ -53,7 +55,7 @@ def score_calcium(
         read = time.perf_counter()
         used = replace(asked, mass_factor=asked.mass_factor or one.info.mass_factor)
         found = survey(one, device, shapes, used, marks, heart, aorta)
-        judged = found.features and judge(found.candidates, found.features, classifier, device)
+        judged = judge(found.candidates, found.features, classifier, device) if found.features else None
         lesions, lesion_of_voxel = list_lesions(found, judged, used, device, marked=marks is not None)
         flags = flags_of(one, found, lesions, marked=marks is not None)
         provenance = {

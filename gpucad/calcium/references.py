@@ -32,7 +32,9 @@ def marked_reference(found: Survey, *, forgiving: bool = False) -> Reference:
     keys = np.array([hit.object for hit in hits], int) * 16 + kinds + 1
     mine = np.flatnonzero(taken >= 0)
     present, lesion = np.unique(keys[taken[mine]], return_inverse=True)
-    return Reference(candidates.index[mine], candidates.hu[mine], lesion, present % 16 - 1, np.zeros(len(present), bool))
+    return Reference(
+        candidates.index[mine], candidates.hu[mine], lesion, present % 16 - 1, np.zeros(len(present), bool)
+    )
 
 
 def _painted(points_lps: np.ndarray, kinds: np.ndarray, slabs: Slabs, rule: Rule, backend: Backend) -> Reference:
@@ -47,7 +49,9 @@ def _painted(points_lps: np.ndarray, kinds: np.ndarray, slabs: Slabs, rule: Rule
     index = run_voxels(start, stop)
     if len(kinds) and not len(index):
         raise RefusedError("the reference covers no calcium in the scan. Check that the two belong together.")
-    keys, lesion = np.unique(np.repeat(piece_object[piece], stop - start) * 16 + painted.flat[index], return_inverse=True)
+    keys, lesion = np.unique(
+        np.repeat(piece_object[piece], stop - start) * 16 + painted.flat[index], return_inverse=True
+    )
     hu = backend.to_host(slabs.hu.ravel().take(backend.xp.asarray(index)))
     return Reference(index, hu, lesion, keys % 16 - 1, np.zeros(len(keys), bool))
 
@@ -60,7 +64,9 @@ def mask_reference(path: Path, style: str, scan: Scan, slabs: Slabs, rule: Rule,
     mask, labels = read_scan(path).canonical(), MASK_LABELS[style]
     grid = scan.canonical()
     if mask.voxels.shape != grid.voxels.shape or not np.allclose(mask.affine, grid.affine, atol=0.05):
-        raise RefusedError(f"the mask {path.name} is not on the scan's grid. Resample it, or check that it is this scan's.")
+        raise RefusedError(
+            f"the mask {path.name} is not on the scan's grid. Resample it, or check that it is this scan's."
+        )
     zyx = np.argwhere(mask.voxels)
     values = mask.voxels[tuple(zyx.T)]
     if not np.isin(values, np.arange(len(labels)) + 1).all():
@@ -78,7 +84,9 @@ def coca_reference(path: Path, scan: Scan, slabs: Slabs, rule: Rule, backend: Ba
         if not 0 <= outline.image < count:
             raise RefusedError(f"{path.name} outlines image {outline.image}, and the scan has {count}. Check the pair.")
         x, y = np.rint(outline.points_xy).T
-        rows, columns = np.hstack([polygon(y, x, scan.voxels.shape[1:]), polygon_perimeter([*y, y[0], y[0]], [*x, x[0], x[0]])])
+        rows, columns = np.hstack(
+            [polygon(y, x, scan.voxels.shape[1:]), polygon_perimeter([*y, y[0], y[0]], [*x, x[0], x[0]])]
+        )
         z = outline.image if scan.affine[2, 0] > 0 else count - 1 - outline.image
         points.append(np.column_stack([np.full(len(rows), z), rows, columns]))
         # An outline with a number or nothing for a name is calcium of an unknown artery.

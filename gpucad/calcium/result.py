@@ -64,7 +64,9 @@ class CalciumResult:
     def totals(self, *labels: str) -> Totals:
         mine = [lesion for lesion in self.lesions if lesion.label in labels]
         mass = sum((lesion.mass_mg or 0.0 for lesion in mine), 0.0) if self.mass_factor else None
-        return Totals(sum((lesion.agatston for lesion in mine), 0.0), sum((lesion.volume_mm3 for lesion in mine), 0.0), mass)
+        return Totals(
+            sum((lesion.agatston for lesion in mine), 0.0), sum((lesion.volume_mm3 for lesion in mine), 0.0), mass
+        )
 
     @property
     def agatston(self) -> float:
@@ -112,7 +114,9 @@ class CalciumResult:
         """A uint8 volume on the scan's own grid: 1 LM, 2 LAD, 3 LCX, 4 RCA, 5 coronary, 0 all else."""
         codes = [CORONARY.index(lesion.label) + 1 if lesion.label in CORONARY else 0 for lesion in self.lesions]
         values, found = np.array([*codes, 0], np.uint8)[self.detail.lesion_of_voxel], self.detail.survey
-        return found.slabs.to_scan_grid(found.candidates.index[values > 0], values[values > 0], self.detail.scan.voxels.shape)
+        return found.slabs.to_scan_grid(
+            found.candidates.index[values > 0], values[values > 0], self.detail.scan.voxels.shape
+        )
 
     def to_json(self) -> dict[str, Any]:
         """The content of result.json."""

@@ -44,7 +44,7 @@ class Rule:
         return {
             **vars(self),
             "lesion": "26-connected voxels at or above the threshold",
-            "agatston": "each 8-connected piece of a slice, of at least the least area, adds area x weight x increment / 3 mm",
+            "agatston": "each 8-connected piece of min_area_mm2 or more adds area x weight x increment / 3 mm",
             "weight_steps_hu": list(WEIGHT_STEPS_HU),
         }
 

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from gpucad.geometry import sphere_directions
 from gpucad.calcium.region import Region
+from gpucad.geometry import sphere_directions
 
 RADII_MM = (2.0, 3.5, 5.0, 7.0, 10.0, 14.0)
 SHELLS_MM = (4.0, 8.0, 13.0)
@@ -32,17 +32,22 @@ def _shares(name: str, hu: np.ndarray) -> dict[str, np.ndarray]:
     }
 
 
-def surroundings(region: Region, peak: np.ndarray, outward: np.ndarray, from_aorta: np.ndarray) -> dict[str, np.ndarray]:
-    """Features from the smoothed image: along rays in the slice, on shells, and across the heart's and aorta's walls."""
+def surroundings(
+    region: Region, peak: np.ndarray, outward: np.ndarray, from_aorta: np.ndarray
+) -> dict[str, np.ndarray]:
+    """Features from the smoothed image: along rays in the slice, on shells, and across the heart's
+    and aorta's walls.
+    """
     groups = [
         np.multiply.outer(RADII_MM, RAYS)[None],
         np.multiply.outer(SHELLS_MM, SPHERE)[None],
         np.multiply.outer(STEPS_MM, np.stack([outward, from_aorta, 0 * outward + [0, 0, 1]], axis=1)).swapaxes(0, 1),
     ]
     rings, shells, lines = (
-        region.take(region.smooth, region.nearest(peak[:, None, None] + offsets)).astype(np.float32) for offsets in groups
+        region.take(region.smooth, region.nearest(peak[:, None, None] + offsets)).astype(np.float32)
+        for offsets in groups
     )
-    columns = {}
+    columns: dict[str, np.ndarray] = {}
     for i, radius in enumerate(RADII_MM):
         ordered = _tone(np.sort(rings[:, i], axis=1))
         columns |= _shares(f"ring_{radius:g}", rings[:, i])
@@ -54,7 +59,9 @@ def surroundings(region: Region, peak: np.ndarray, outward: np.ndarray, from_aor
     darkest = rings[:, :4].min(axis=1)
     columns["rays_to_fat"] = _fat(darkest).mean(axis=1)
     columns["rays_in_blood"] = (darkest > 0).mean(axis=1)
-    columns["fat_on_both_sides"] = np.minimum(_fat(darkest), np.roll(_fat(darkest), len(RAYS) // 2, axis=1)).mean(axis=1)
+    columns["fat_on_both_sides"] = np.minimum(_fat(darkest), np.roll(_fat(darkest), len(RAYS) // 2, axis=1)).mean(
+        axis=1
+    )
     to_lung = [np.where(hu.min(axis=2) < LUNG_HU, radii, 20) for hu, radii in ((rings, RADII_MM), (shells, SHELLS_MM))]
     columns["to_lung"] = np.log(np.hstack(to_lung).min(axis=1))
     # A moving edge leaves a bright rim in the heart, and beside it a patch darker than any lung.

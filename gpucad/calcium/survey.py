@@ -9,19 +9,19 @@ from gpucad.backends import Backend
 from gpucad.calcium import checks
 from gpucad.calcium.anatomy import Anatomy, find_anatomy
 from gpucad.calcium.anatomy.atlas import Atlas
-from gpucad.geometry import sphere_directions
 from gpucad.calcium.anatomy.pyramid import Pyramid
 from gpucad.calcium.anatomy.surface import Surface
 from gpucad.calcium.candidates import Candidates, find_candidates
 from gpucad.calcium.features import describe
-from gpucad.learn.features import Features
 from gpucad.calcium.marking import Hit, locate_marks
 from gpucad.calcium.objects import find_objects
 from gpucad.calcium.region import Noise, Region
 from gpucad.calcium.scoring import Rule
 from gpucad.calcium.slabs import Slabs, to_slabs
 from gpucad.errors import RefusedError
+from gpucad.geometry import sphere_directions
 from gpucad.io.marks import Mark
+from gpucad.learn.features import Features
 from gpucad.scan import Scan
 
 HEART_CONTEXT_MM, AORTA_CONTEXT_MM, MARK_CONTEXT_MM = 22.0, 14.0, 60.0
@@ -62,7 +62,7 @@ def survey(
 ) -> Survey:
     checks.check_units(scan, backend, is_chest=marks is None)
     slabs = to_slabs(scan, backend)
-    heart, aorta = (mask and Surface.of_mask(mask, slabs.origin_lps) for mask in (heart_mask, aorta_mask))
+    heart, aorta = (Surface.of_mask(mask, slabs.origin_lps) if mask else None for mask in (heart_mask, aorta_mask))
     pyramid = Pyramid.of(slabs, backend)
     for name, given in (("heart", heart), ("aorta", aorta)):
         if given and pyramid.share_seen(given.points) < 0.25:

@@ -47,7 +47,11 @@ class Samples:
         return Samples(self.names, self.x[rows], self.kind[rows], self.patient[rows])
 
     def columns(self, feature_set: str) -> tuple[tuple[str, ...], np.ndarray]:
-        kept = range(PAPER_COUNT) if feature_set == "paper" else [i for i, name in enumerate(self.names) if name not in UNSTEADY]
+        kept = (
+            range(PAPER_COUNT)
+            if feature_set == "paper"
+            else [i for i, name in enumerate(self.names) if name not in UNSTEADY]
+        )
         return tuple(self.names[i] for i in kept), self.x[:, list(kept)]
 
 
@@ -59,14 +63,18 @@ def train_namer(samples: Samples) -> tuple[tuple[str, ...], Scaler]:
     """Networks that say which artery a part lies in, or whether it is the aorta's."""
     name = np.array([NAMES.index(kind) if kind in NAMES else len(NAMES) - 1 for kind in CLASSES])[samples.kind]
     rng, known = np.random.default_rng(0), samples.kind != CLASSES.index("coronary")
-    rows = np.concatenate([at_most(np.flatnonzero(known & (name == value)), 25_000, rng) for value in range(len(NAMES))])
+    rows = np.concatenate(
+        [at_most(np.flatnonzero(known & (name == value)), 25_000, rng) for value in range(len(NAMES))]
+    )
     names, x = samples.where(rows).columns("ours")
     scaler = Scaler.of(x)
     networks = Networks.fit(scaler.apply(x), name[rows], hidden=(48, 24), members=3, steps=3000, decay=0.03, blur=0.25)
     return names, replace(scaler, inner=networks)
 
 
-def train_detector(samples: Samples, strategy: str, feature_set: str, backend: Backend) -> tuple[tuple[str, ...], Scaler]:
+def train_detector(
+    samples: Samples, strategy: str, feature_set: str, backend: Backend
+) -> tuple[tuple[str, ...], Scaler]:
     names, x = samples.columns(feature_set)
     return names, strategies.train(strategy, x, samples.coronary, samples.patient, backend)
 
@@ -79,7 +87,9 @@ def calibrate(samples: Samples, strategy: str, feature_set: str, backend: Backen
     score, x = np.zeros(len(fold)), samples.columns(feature_set)[1]
     for k in range(CALIBRATION_FOLDS):
         rest = fold != k
-        score[~rest] = strategies.train(strategy, x[rest], samples.coronary[rest], samples.patient[rest], backend).score(x[~rest], backend)
+        score[~rest] = strategies.train(
+            strategy, x[rest], samples.coronary[rest], samples.patient[rest], backend
+        ).score(x[~rest], backend)
     return fit_sigmoid(score, samples.coronary)
 
 
@@ -95,7 +105,9 @@ def provenance(samples: Samples, strategy: str, feature_set: str, backend: Backe
     }
 
 
-def train_model(cases: Sequence[Case], strategy: str, feature_set: str, base: CalciumModel, backend: Backend) -> CalciumModel:
+def train_model(
+    cases: Sequence[Case], strategy: str, feature_set: str, base: CalciumModel, backend: Backend
+) -> CalciumModel:
     """A new detector. Arteries are still named by `base`, since few references name enough of each."""
     check_classes(cases)
     samples = Samples.of(cases)
@@ -110,7 +122,10 @@ def check_classes(cases: Sequence[Case]) -> None:
     if not has_both_classes(Samples.of(cases)):
         counts = [(case.id, Samples.of([case]).coronary) for case in cases[:30]]
         rows = "".join(f"\n  {name}: {kind.sum()} coronary, {np.sum(~kind)} other" for name, kind in counts)
-        raise RefusedError(f"the references give one class only, and training needs {MIN_PER_CLASS} objects of each. Add scans of the other.{rows}")
+        raise RefusedError(
+            f"the references give one class only, and training needs {MIN_PER_CLASS} objects of each. Add scans "
+            f"of the other.{rows}"
+        )
 
 
 def cross_validate(
@@ -121,5 +136,8 @@ def cross_validate(
     if folds > len(set(patients)):
         raise RefusedError(f"there are {len(set(patients))} patients, too few for {folds} folds. Ask for fewer.")
     fold = group_folds(patients, np.array([Samples.of([case]).coronary.sum() for case in cases]), folds)
-    models = [train_model([c for c, f in zip(cases, fold, strict=True) if f != k], strategy, feature_set, base, backend) for k in range(folds)]
+    models = [
+        train_model([c for c, f in zip(cases, fold, strict=True) if f != k], strategy, feature_set, base, backend)
+        for k in range(folds)
+    ]
     return [compare(case, models[k], backend) for case, k in zip(cases, fold, strict=True)]

@@ -11,7 +11,7 @@ from gpucad.errors import BackendError, RefusedError
 app = make_app("Reads medical scans with no clicks. Research software, not a medical device.")
 for name, group in (("calcium", calcium), ("vessels", vessels), ("batch", batch)):
     app.add_typer(group.app, name=name)
-for command in (tools.demo, tools.doctor):
+for command in (tools.demo, tools.doctor, tools.bench):
     app.command()(command)
 app.callback()(tools.options)
 

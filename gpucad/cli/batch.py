@@ -12,26 +12,45 @@ from gpucad.cli.common import BackendName
 app = common.make_app("Screen a cohort. Running the same command again does only what is missing, failed or changed.")
 Root = Annotated[Path, typer.Argument(help="A folder tree, or a manifest CSV with a scan column and perhaps id.")]
 Workers = Annotated[int | None, typer.Option(min=1, help="Worker processes. Default: one a core.")]
-Scheduler = Annotated[str | None, typer.Option(metavar="ADDRESS", help="A running dask scheduler, such as tcp://host:8786.")]
+Scheduler = Annotated[
+    str | None, typer.Option(metavar="ADDRESS", help="A running dask scheduler, such as tcp://host:8786.")
+]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", min=1, help="Give up on a scan after this long.")]
-Outputs = Annotated[str, typer.Option(help="Files for each scan, as for one scan. Default: a report for scans to review only.")]
+Outputs = Annotated[
+    str, typer.Option(help="Files for each scan, as for one scan. Default: a report for scans to review only.")
+]
 
 
-def _run(pipeline: str, root: Path, out: Path, backend: BackendName, model: Path | None, settings: dict[str, Any], **run: Any) -> None:
+def _run(
+    pipeline: str, root: Path, out: Path, backend: BackendName, model: Path | None, settings: dict[str, Any], **run: Any
+) -> None:
     from gpucad.batch.jobs import Settings
     from gpucad.batch.run import run_batch
 
     if not run["scheduler"]:
         common.open_backend(backend)
     root, out = Path(os.path.abspath(root)), Path(os.path.abspath(out))
-    summary = run_batch(root, Settings(pipeline, out, backend.value, model and model.absolute(), **settings), progress=common.progress, **run)
-    typer.echo(f"{summary['scans']} scans, {summary['done_now']} of them done now: " + ", ".join(f"{n} {status}" for status, n in summary["status"].items()))
-    common.print_table(("Agatston score" if pipeline == "calcium" else "Worst stenosis %", "Scans"), summary["distribution"].items())
+    summary = run_batch(
+        root,
+        Settings(pipeline, out, backend.value, model and model.absolute(), **settings),
+        progress=common.progress,
+        **run,
+    )
+    typer.echo(
+        f"{summary['scans']} scans, {summary['done_now']} of them done now: "
+        + ", ".join(f"{n} {status}" for status, n in summary["status"].items())
+    )
+    common.print_table(
+        ("Agatston score" if pipeline == "calcium" else "Worst stenosis %", "Scans"), summary["distribution"].items()
+    )
     if summary["causes"]:
         common.print_table(("Not scored", "Scans"), summary["causes"].items())
     typer.echo(f"Written to {out}: results.csv, cohort.h5, summary.json and report.html")
     if left := summary["status"]["refused"] + summary["status"]["failed"]:
-        typer.echo(f"gpucad: {left} of {summary['scans']} scans were not scored. {out / 'results.csv'} gives the reasons.", err=True)
+        typer.echo(
+            f"gpucad: {left} of {summary['scans']} scans were not scored. {out / 'results.csv'} gives the reasons.",
+            err=True,
+        )
         raise typer.Exit(common.EXIT_REFUSED)
 
 
@@ -41,7 +60,10 @@ def score_all(
     out: common.OutFolder,
     workers: Workers = None,
     scheduler: Scheduler = None,
-    marks: Annotated[list[Path] | None, typer.Option(metavar="CSV", help="Corrections, with a scan column; may be repeated. Later runs keep them.")] = None,
+    marks: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="CSV", help="Corrections, with a scan column; may be repeated. Later runs keep them."),
+    ] = None,
     forget_marks: Annotated[bool, typer.Option("--forget-marks", help="Drop the corrections of earlier runs.")] = False,
     model: common.ModelOption = None,
     series: common.SeriesOption = None,
@@ -60,7 +82,19 @@ def score_all(
     from gpucad.calcium.scoring import Rule
 
     settings = {"outputs": wanted, "series": series, "options": {"rule": Rule(threshold, min_area, mass_factor)}}
-    _run("calcium", root, out, backend, model, settings, marks=marks or (), forget_marks=forget_marks, workers=workers, scheduler=scheduler, timeout_s=timeout)
+    _run(
+        "calcium",
+        root,
+        out,
+        backend,
+        model,
+        settings,
+        marks=marks or (),
+        forget_marks=forget_marks,
+        workers=workers,
+        scheduler=scheduler,
+        timeout_s=timeout,
+    )
 
 
 @app.command("vessels")
@@ -82,5 +116,9 @@ def analyze_all(
 
     Example: gpucad batch vessels angiograms/ -o cohort --outputs json,report
     """
-    settings = {"outputs": tuple(common.choices(outputs, vessels.OUTPUTS, "--outputs")), "series": series, "options": vessels.input_options(threshold, kind, units)}
+    settings = {
+        "outputs": tuple(common.choices(outputs, vessels.OUTPUTS, "--outputs")),
+        "series": series,
+        "options": vessels.input_options(threshold, kind, units),
+    }
     _run("vessels", root, out, backend, model, settings, workers=workers, scheduler=scheduler, timeout_s=timeout)

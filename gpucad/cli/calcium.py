@@ -21,7 +21,9 @@ Strategy = Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(
 FeatureSet = Annotated[str, typer.Option(metavar="SET", help="ours, or the paper's 64 alone (paper).")]
 Threshold = Annotated[int, typer.Option(metavar="HU", min=50, max=1000, help="Least value that counts as calcium.")]
 MinArea = Annotated[float, typer.Option(metavar="MM2", min=0, max=100, help="Least area that scores on a slice.")]
-MassFactor = Annotated[float | None, typer.Option(min=0.001, help="Calibration in mg per cm3 and HU. Default: the DICOM tag, if any.")]
+MassFactor = Annotated[
+    float | None, typer.Option(min=0.001, help="Calibration in mg per cm3 and HU. Default: the DICOM tag, if any.")
+]
 
 
 def print_result(result: "CalciumResult") -> None:
@@ -41,11 +43,19 @@ def print_result(result: "CalciumResult") -> None:
 def score(
     scan: Annotated[Path, typer.Argument(help="A DICOM folder, zip or file, or a NIfTI, NRRD or MetaImage file.")],
     out: common.OutFolder,
-    marks: Annotated[Path | None, typer.Option(metavar="CSV", help="Score only these objects: x_mm,y_mm,z_mm,label.")] = None,
-    scan_id: Annotated[str | None, typer.Option("--id", help="This scan's name in the marks' scan column. Default: its file name.")] = None,
+    marks: Annotated[
+        Path | None, typer.Option(metavar="CSV", help="Score only these objects: x_mm,y_mm,z_mm,label.")
+    ] = None,
+    scan_id: Annotated[
+        str | None, typer.Option("--id", help="This scan's name in the marks' scan column. Default: its file name.")
+    ] = None,
     model: common.ModelOption = None,
-    heart_mask: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own mask of the heart, in place of ours.")] = None,
-    aorta_mask: Annotated[Path | None, typer.Option(metavar="FILE", help="Your own mask of the aorta, in place of ours.")] = None,
+    heart_mask: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own mask of the heart, in place of ours.")
+    ] = None,
+    aorta_mask: Annotated[
+        Path | None, typer.Option(metavar="FILE", help="Your own mask of the aorta, in place of ours.")
+    ] = None,
     series: common.SeriesOption = None,
     threshold: Threshold = 130,
     min_area: MinArea = 1.0,
@@ -135,9 +145,18 @@ def evaluate(
     device, classifier = common.open_backend(backend), CalciumModel.load(model) if model else shipped_model()
     with naming(manifest):
         cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
-        outcomes = cross_validate(cases, folds, *method, classifier, device) if folds else [compare(c, classifier, device) for c in cases]
-    source = {"folds": folds, "strategy": method[0], "features": method[1]} if folds else {"model_sha256": classifier.sha256}
+        outcomes = (
+            cross_validate(cases, folds, *method, classifier, device)
+            if folds
+            else [compare(c, classifier, device) for c in cases]
+        )
+    source = (
+        {"folds": folds, "strategy": method[0], "features": method[1]} if folds else {"model_sha256": classifier.sha256}
+    )
     summary = write_evaluation(outcomes, out, source)
     common.print_figures(summary)
-    common.print_table(("Reference category", "Scored 1", "2", "3", "4"), [(i, *row) for i, row in enumerate(summary["category_table"], 1)])
+    common.print_table(
+        ("Reference category", "Scored 1", "2", "3", "4"),
+        [(i, *row) for i, row in enumerate(summary["category_table"], 1)],
+    )
     typer.echo(f"Written to {out}")

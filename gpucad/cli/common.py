@@ -25,19 +25,35 @@ class BackendName(StrEnum):
     cuda = "cuda"
 
 
-BackendOption = Annotated[BackendName, typer.Option(case_sensitive=False, help="auto takes the GPU if there is one; cuda never falls back.")]
+BackendOption = Annotated[
+    BackendName, typer.Option(case_sensitive=False, help="auto takes the GPU if there is one; cuda never falls back.")
+]
 OutFolder = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", file_okay=False, help="Folder for the results.")]
-OutModel = Annotated[Path, typer.Option("--out", "-o", metavar="MODEL.h5", dir_okay=False, help="The model file to write.")]
-ModelOption = Annotated[Path | None, typer.Option(metavar="FILE", help="A model made by `train`. Default: the shipped one.")]
-SeriesOption = Annotated[str | None, typer.Option(help="DICOM series by UID, number or description. Default: the best one.")]
-ManifestArgument = Annotated[Path, typer.Argument(help="CSV with the columns scan and reference, and perhaps id and patient.")]
-CacheOption = Annotated[Path | None, typer.Option(metavar="DIR", help="Feature cache. Default: gpucad-cache beside the output.")]
-FoldsOption = Annotated[int | None, typer.Option(min=2, help="Train and test in this many folds, leaving out whole patients.")]
+OutModel = Annotated[
+    Path, typer.Option("--out", "-o", metavar="MODEL.h5", dir_okay=False, help="The model file to write.")
+]
+ModelOption = Annotated[
+    Path | None, typer.Option(metavar="FILE", help="A model made by `train`. Default: the shipped one.")
+]
+SeriesOption = Annotated[
+    str | None, typer.Option(help="DICOM series by UID, number or description. Default: the best one.")
+]
+ManifestArgument = Annotated[
+    Path, typer.Argument(help="CSV with the columns scan and reference, and perhaps id and patient.")
+]
+CacheOption = Annotated[
+    Path | None, typer.Option(metavar="DIR", help="Feature cache. Default: gpucad-cache beside the output.")
+]
+FoldsOption = Annotated[
+    int | None, typer.Option(min=2, help="Train and test in this many folds, leaving out whole patients.")
+]
 
 
 def make_app(summary: str) -> typer.Typer:
     # Plain help and tracebacks: Rich takes longer to import than the rest of start-up, and prints local variables.
-    return typer.Typer(help=summary, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False)
+    return typer.Typer(
+        help=summary, no_args_is_help=True, add_completion=False, rich_markup_mode=None, pretty_exceptions_enable=False
+    )
 
 
 def choices(text: str, allowed: Sequence[str], option: str) -> list[str]:
@@ -91,7 +107,13 @@ def progress(steps: Iterable[T], label: str = "Reading", total: int | None = Non
     from rich import progress as bars
     from rich.console import Console
 
-    columns = label, bars.BarColumn(), bars.MofNCompleteColumn(), "{task.fields[rate]:.1f} a second", bars.TimeRemainingColumn()
+    columns = (
+        label,
+        bars.BarColumn(),
+        bars.MofNCompleteColumn(),
+        "{task.fields[rate]:.1f} a second",
+        bars.TimeRemainingColumn(),
+    )
     with bars.Progress(*columns, console=Console(stderr=True), transient=True) as display:
         task = display.add_task(label, total=len(steps) if isinstance(steps, Sequence) else total, rate=0.0)
         for step in steps:
@@ -107,7 +129,10 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_colum
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
     lines.insert(1, ["-" * width for width in widths])
     for line in lines:
-        cells = (cell.ljust(w) if i < text_columns else cell.rjust(w) for i, (cell, w) in enumerate(zip(line, widths, strict=True)))
+        cells = (
+            cell.ljust(w) if i < text_columns else cell.rjust(w)
+            for i, (cell, w) in enumerate(zip(line, widths, strict=True))
+        )
         typer.echo("  ".join(cells).rstrip())
 
 
@@ -119,7 +144,11 @@ def print_flags(flags: Iterable["Flag"]) -> None:
 def print_figures(summary: dict[str, Any]) -> None:
     typer.echo(", ".join(f"{name} {count}" for name, count in summary["counts"].items()))
     rows = [
-        (name, f"{figure['value']:.3f}", None if figure["low"] is None else f"{figure['low']:.3f} to {figure['high']:.3f}")
+        (
+            name,
+            f"{figure['value']:.3f}",
+            None if figure["low"] is None else f"{figure['low']:.3f} to {figure['high']:.3f}",
+        )
         for name, figure in summary["figures"].items()
         if figure["value"] is not None
     ]

@@ -1,4 +1,4 @@
-"""gpucad demo and doctor."""
+"""gpucad demo, doctor and bench."""
 
 from pathlib import Path
 from typing import Annotated
@@ -17,7 +17,9 @@ def _print_version(wanted: bool) -> None:
 
 
 def options(
-    version: Annotated[bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")] = False,
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
+    ] = False,
 ) -> None:
     pass
 
@@ -29,15 +31,15 @@ def demo(out: common.OutFolder = Path("gpucad-demo"), backend: common.BackendOpt
     """
     import numpy as np
 
-    from gpucad.report.vessels import write_vessels
-    from gpucad.simulate.vessels import angiogram, diseased_tree, lumen_share
-    from gpucad.vessels.pipeline import analyze_vessels
     from gpucad.calcium.evaluation import true_scores
     from gpucad.calcium.pipeline import score_calcium
     from gpucad.io.output import write_whole
     from gpucad.io.volumes import nifti_bytes
     from gpucad.report.calcium import write_calcium
+    from gpucad.report.vessels import write_vessels
     from gpucad.simulate.chest import simulate_chest
+    from gpucad.simulate.vessels import angiogram, diseased_tree, lumen_share
+    from gpucad.vessels.pipeline import analyze_vessels
 
     device = common.open_backend(backend)
     scan, truth = simulate_chest(shape=(50, 384, 384), field_mm=260)
@@ -64,3 +66,57 @@ def doctor(backend: common.BackendOption = BackendName.auto) -> None:
     findings = list(examine(common.open_backend(backend)))
     common.print_table(("Check", "Result", ""), findings, text_columns=3)
     raise typer.Exit(int(any(verdict == "FAILED" for _, verdict, _ in findings)))
+
+
+def bench(
+    peers: Annotated[
+        bool, typer.Option("--peers", help="Also time whichever other libraries are installed. This takes minutes.")
+    ] = False,
+    json_file: Annotated[
+        Path | None,
+        typer.Option("--json", metavar="FILE", help="Write the figures here, and a plot beside them as PNG."),
+    ] = None,
+    sizes: Annotated[str, typer.Option(help="Simulated inputs: any of these.")] = "small,usual,10x",
+    ct: Annotated[
+        list[Path] | None,
+        typer.Option(metavar="SCAN", help="A CT of yours in place of simulated inputs; may be repeated."),
+    ] = None,
+    angiogram: Annotated[
+        list[Path] | None, typer.Option(metavar="SCAN", help="An angiogram or mask of yours; may be repeated.")
+    ] = None,
+    backend: Annotated[BackendName, typer.Option(help="auto times every backend present.")] = BackendName.auto,
+) -> None:
+    """Time each kernel and both pipelines on this machine, after checking their results.
+
+    Example: gpucad bench --peers --json bench.json
+    """
+    chosen = common.choices(sizes, ("small", "usual", "10x"), "--sizes")
+    from gpucad.bench import run
+    from gpucad.io.output import json_text, write_whole
+
+    backends = run.backends_for(backend.value)
+    machine = run.hardware(backends)
+    typer.echo("{cpu}, {cores} cores, {system}, Python {python}".format(**machine))
+    for name, facts in machine["backends"].items():
+        typer.echo(f"{name}: {facts['description']}; a plain copy moves {facts['copy_gb_s']:.1f} GB/s")
+    rows = list(common.progress(run.measure(backends, machine, chosen, ct or (), angiogram or (), peers), "Timing"))
+    scales = {"median_s": 1000, "spread_s": 1000, "gb_s": 1, "share_of_copy": 100, "peak_mb": 1, "times_ours": 1}
+    common.print_table(
+        ("Input", "Job", "Who", "Median ms", "Spread ms", "GB/s", "% of copy", "Peak MB", "x ours"),
+        [
+            (
+                r["input"],
+                r["job"],
+                r["who"] + " (failed)" * ("error" in r),
+                *(r.get(k) and r[k] * by for k, by in scales.items()),
+            )
+            for r in rows
+        ],
+        text_columns=3,
+    )
+    if json_file:
+        from gpucad.report.plots import time_bars
+
+        write_whole(json_file, json_text({"format_version": run.FORMAT_VERSION, "hardware": machine, "rows": rows}))
+        bars = [(f"{r['input']}, {r['job']}", r["who"], r["median_s"]) for r in rows if "error" not in r]
+        write_whole(json_file.with_name(f"{json_file.stem}.png"), time_bars(bars))

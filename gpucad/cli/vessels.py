@@ -17,8 +17,12 @@ if TYPE_CHECKING:
 OUTPUTS = ("json", "sections", "mask", "surface", "centrelines", "report")
 
 app = common.make_app("Measure a vessel tree, and find its stenoses, occlusions and aneurysms.")
-Threshold = Annotated[float | None, typer.Option(metavar="VALUE", help="Least lumen value, in the scan's units. Default: automatic.")]
-Kind = Annotated[str | None, typer.Option(metavar="volume|mask", help="What a volume holds. Default: judged from its values.")]
+Threshold = Annotated[
+    float | None, typer.Option(metavar="VALUE", help="Least lumen value, in the scan's units. Default: automatic.")
+]
+Kind = Annotated[
+    str | None, typer.Option(metavar="volume|mask", help="What a volume holds. Default: judged from its values.")
+]
 Units = Annotated[str | None, typer.Option(metavar="mm|cm|m", help="Unit of the input's coordinates. Default: mm.")]
 Kernel = Annotated[str, typer.Option(metavar="rbf|linear", help="The SVM's kernel.")]
 FeatureSet = Annotated[str, typer.Option(metavar="SET", help="ours, or for stenoses the paper's five alone (paper).")]
@@ -34,7 +38,7 @@ def input_options(threshold: float | None, kind: str | None, units: str | None) 
     }
 
 
-def _method(kernel: str, features: str) -> dict[str, bool]:
+def _method(kernel: str, features: str) -> dict[str, Any]:
     return {
         "linear": common.choice(kernel, ("rbf", "linear"), "--kernel") == "linear",
         "paper_features": common.choice(features, ("ours", "paper"), "--features") == "paper",
@@ -52,13 +56,25 @@ def _point(text: str) -> list[float]:
 
 
 def print_result(result: "VesselResult") -> None:
-    typer.echo(f"{result.length_mm:.0f} mm of centreline in {len(result.branches)} branches, with {len(result.bifurcations)} bifurcations")
+    typer.echo(
+        f"{result.length_mm:.0f} mm of centreline in {len(result.branches)} branches, with "
+        f"{len(result.bifurcations)} bifurcations"
+    )
     rows = [
-        (f.kind, ", ".join(f"{v:.1f}" for v in f.point_mm), f.branch, f"{f.probability:.2f}", f.figures.get("percent_stenosis"), f.figures.get("size_mm", f.figures.get("length_mm")))
+        (
+            f.kind,
+            ", ".join(f"{v:.1f}" for v in f.point_mm),
+            f.branch,
+            f"{f.probability:.2f}",
+            f.figures.get("percent_stenosis"),
+            f.figures.get("size_mm", f.figures.get("length_mm")),
+        )
         for f in result.findings
     ]
     if rows:
-        common.print_table(("Finding", "Position mm", "Branch", "Probability", "Stenosis %", "Size mm"), rows, text_columns=2)
+        common.print_table(
+            ("Finding", "Position mm", "Branch", "Probability", "Stenosis %", "Size mm"), rows, text_columns=2
+        )
     else:
         typer.echo("No findings")
     common.print_flags(result.flags)
@@ -66,10 +82,19 @@ def print_result(result: "VesselResult") -> None:
 
 @app.command()
 def analyze(
-    source: Annotated[Path, typer.Argument(metavar="INPUT", help="An angiogram or mask (DICOM, NIfTI, NRRD, MetaImage) or a surface (STL, PLY, OBJ, VTP).")],
+    source: Annotated[
+        Path,
+        typer.Argument(
+            metavar="INPUT",
+            help="An angiogram or mask (DICOM, NIfTI, NRRD, MetaImage) or a surface (STL, PLY, OBJ, VTP).",
+        ),
+    ],
     out: common.OutFolder,
     model: common.ModelOption = None,
-    root: Annotated[list[str] | None, typer.Option(metavar="X,Y,Z", help="A point near an inlet, in LPS mm; may be repeated. Default: automatic.")] = None,
+    root: Annotated[
+        list[str] | None,
+        typer.Option(metavar="X,Y,Z", help="A point near an inlet, in LPS mm; may be repeated. Default: automatic."),
+    ] = None,
     threshold: Threshold = None,
     kind: Kind = None,
     units: Units = None,
@@ -87,7 +112,9 @@ def analyze(
     from gpucad.vessels.pipeline import analyze_vessels
 
     with common.no_stale_result(out):
-        result = analyze_vessels(source, backend=common.open_backend(backend), model=model, roots=roots, series=series, **options)
+        result = analyze_vessels(
+            source, backend=common.open_backend(backend), model=model, roots=roots, series=series, **options
+        )
         write_vessels(result, out, wanted)
     print_result(result)
     typer.echo(f"Written to {out}")
@@ -114,9 +141,17 @@ def train(
 
     device = common.open_backend(backend)
     with naming(manifest):
-        model = train_model(load_cases(manifest, common.cache_for(cache, out), device, common.progress), shipped_model(), device, **method)
+        model = train_model(
+            load_cases(manifest, common.cache_for(cache, out), device, common.progress),
+            shipped_model(),
+            device,
+            **method,
+        )
     write_whole(out, model.to_bytes(), durable=True)
-    typer.echo(f"Trained {' and '.join(model.provenance['trained'])} on {model.provenance['trees']} trees; the other kinds are as shipped.")
+    typer.echo(
+        f"Trained {' and '.join(model.provenance['trained'])} on {model.provenance['trees']} trees; the other "
+        "kinds are as shipped."
+    )
     typer.echo(f"Written to {out}")
 
 
@@ -147,6 +182,14 @@ def evaluate(
     with naming(manifest):
         cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
         trainer = partial(train_model, base=classifier, backend=device, **method)
-        outcomes = cross_validate(cases, folds, trainer, device) if folds else [compare(case, classifier, device) for case in cases]
-    common.print_figures(write_evaluation(cases, outcomes, out, {"folds": folds, **method} if folds else {"model_sha256": classifier.sha256}))
+        outcomes = (
+            cross_validate(cases, folds, trainer, device)
+            if folds
+            else [compare(case, classifier, device) for case in cases]
+        )
+    common.print_figures(
+        write_evaluation(
+            cases, outcomes, out, {"folds": folds, **method} if folds else {"model_sha256": classifier.sha256}
+        )
+    )
     typer.echo(f"Written to {out}")

@@ -2,8 +2,8 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
 from pathlib import Path
+from typing import TypeVar
 
 from gpucad.errors import RefusedError, naming
 from gpucad.io.volumes import is_volume_file, read_volume
@@ -37,7 +37,9 @@ def read_scan(path: str | os.PathLike[str], *, series: str | None = None, purpos
 
 
 def first_accepted(scans: Iterable[Scan], work: Callable[[Scan], T]) -> T:
-    """Work on a study's best series, and on the next if it is refused, since contrast often shows only in the pixels."""
+    """Work on a study's best series, and on the next if it is refused, since contrast often shows
+    only in the pixels.
+    """
     refusals: list[RefusedError] = []
     try:
         for scan in scans:

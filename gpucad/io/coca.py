@@ -22,7 +22,9 @@ def read_outlines(path: Path) -> list[Outline]:
     with naming(path):
         try:
             return [
-                Outline(int(image["ImageIndex"]), str(roi["Name"]), np.array([_point(text) for text in roi["Point_px"]]))
+                Outline(
+                    int(image["ImageIndex"]), str(roi["Name"]), np.array([_point(text) for text in roi["Point_px"]])
+                )
                 for image in plistlib.loads(path.read_bytes(), fmt=plistlib.FMT_XML)["Images"]
                 for roi in image["ROIs"]
                 if roi.get("Point_px")

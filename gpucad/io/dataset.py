@@ -1,8 +1,8 @@
 """Turning a manifest's rows into cached cases, with every fault reported by row before any training."""
 
 from collections import Counter
-from functools import cache
 from collections.abc import Callable, Iterable
+from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
@@ -63,4 +63,8 @@ def marks_by_row(manifest: Path, entries: list[Entry]) -> dict[str, list[Mark]]:
             raise RefusedError(f"every mark in {entry.reference} is for {table[0].scan!r}. Make the two ids agree.")
         return mine
 
-    return {entry.id: found for entry, found in zip(entries, by_row(manifest, entries, marks), strict=True) if found is not None}
+    return {
+        entry.id: found
+        for entry, found in zip(entries, by_row(manifest, entries, marks), strict=True)
+        if found is not None
+    }

@@ -20,7 +20,10 @@ def _stamp(path: str) -> tuple[object, ...]:
 
 
 def stamp_files(paths: Iterable[str]) -> str:
-    """A digest of the files' names, sizes, times and permissions. The data file beside a detached header counts as well."""
+    """A digest of the files' names, sizes, times and permissions.
+
+    The data file beside a detached header counts as well.
+    """
     files = list(paths)
     for header in [Path(path) for path in files if path.lower().endswith((".mhd", ".nhdr"))]:
         files += [str(header.with_suffix(suffix)) for suffix in (".raw", ".zraw", ".raw.gz", ".img")]
@@ -31,4 +34,6 @@ def stamp(path: Path) -> str:
     """`stamp_files` of a file, or of everything in a folder."""
     if not path.is_dir():
         return stamp_files([str(path)])
-    return stamp_files(sorted(os.path.join(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names))
+    return stamp_files(
+        sorted(os.path.join(folder, name) for folder, _, names in os.walk(path, followlinks=True) for name in names)
+    )

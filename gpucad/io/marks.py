@@ -48,9 +48,18 @@ def read_marks(path: Path) -> list[Mark]:
                 raise RefusedError(f"line {row.line}: certain is {row['certain']!r}. Write yes or no.")
         points = numbers(rows, POSITION)
         sized = [row for row in rows if row["extent_mm"]]
-        extents = {row.line: values[-1] for row, values in zip(sized, numbers(sized, (*POSITION, "extent_mm")), strict=True)}
+        extents = {
+            row.line: values[-1] for row, values in zip(sized, numbers(sized, (*POSITION, "extent_mm")), strict=True)
+        }
     return [
-        Mark(tuple(point), row["label"], CERTAIN[word(row["certain"])], from_text(row["scan"]), f"{path}, line {row.line}", extents.get(row.line))
+        Mark(
+            tuple(point),
+            row["label"],
+            CERTAIN[word(row["certain"])],
+            from_text(row["scan"]),
+            f"{path}, line {row.line}",
+            extents.get(row.line),
+        )
         for row, point in zip(rows, points, strict=True)
     ]
 
@@ -96,5 +105,7 @@ def read_manifest(path: Path) -> list[Entry]:
         lines: dict[str, int] = {}
         for entry in entries:
             if lines.setdefault(entry.id, entry.line) != entry.line:
-                raise RefusedError(f"lines {lines[entry.id]} and {entry.line} share the id {entry.id!r}. Make ids unique.")
+                raise RefusedError(
+                    f"lines {lines[entry.id]} and {entry.line} share the id {entry.id!r}. Make ids unique."
+                )
     return entries

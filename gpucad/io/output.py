@@ -17,7 +17,10 @@ RESULT, PREVIOUS_RESULT = "result.json", "result.previous.json"
 
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Gives a path to write to, which then takes the place of `path`. Readers see the old file or the new, never a part."""
+    """Gives a path to write to, which then takes the place of `path`.
+
+    Readers see the old file or the new, never a part.
+    """
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)

@@ -68,7 +68,7 @@ def _read_nifti(path: Path) -> tuple[np.ndarray, np.ndarray]:
             raise RefusedError("its header gives no orientation (sform and qform are both unset). Convert it again.")
         affine = RAS_TO_LPS @ header.get_best_affine()
         affine[:3] *= MM_PER_UNIT.get(header.get_xyzt_units()[0], 1.0)
-    except (OSError, EOFError, KeyError, isal_zlib.error, HeaderDataError, WrapStructError) as error:
+    except (OSError, EOFError, KeyError, isal_zlib.IsalError, HeaderDataError, WrapStructError) as error:
         raise RefusedError(DAMAGED.format(error)) from None
     voxels = voxels.astype(voxels.dtype.newbyteorder("="), copy=False)
     if slope is not None and (slope, intercept) != (1, 0):
@@ -78,7 +78,7 @@ def _read_nifti(path: Path) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _fill(file: IO[bytes] | io.BufferedIOBase, array: np.ndarray) -> None:
-    buffer = memoryview(array.reshape(-1).view(np.uint8))
+    buffer = array.reshape(-1).view(np.uint8).data
     while buffer:
         count = file.readinto(buffer[:READ_BYTES])  # type: ignore[union-attr]
         if not count:

@@ -4,6 +4,7 @@ import base64
 import lzma
 import math
 import zlib
+from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -23,7 +24,7 @@ class _Reader:
         self.size = self._dtype(self.root.get("header_type", "UInt32"))
 
     def _dtype(self, name: str) -> np.dtype:
-        return np.dtype(name.lower()).newbyteorder(self.order)  # type: ignore[call-overload]
+        return np.dtype(self.order + np.dtype(name.lower()).str[1:])
 
     def _binary(self, data: bytes, raw: bool) -> bytes:
         def span(count: int) -> int:
@@ -39,7 +40,7 @@ class _Reader:
             return read(0, word + first)[word:]
         sizes = np.frombuffer(read(0, word * (3 + first)), self.size)[3:].tolist()
         blocks, ends = read(span(word * (3 + first)), sum(sizes)), np.cumsum([0, *sizes]).tolist()
-        return b"".join(DECOMPRESSORS[compressor](blocks[a:b]) for a, b in zip(ends, ends[1:], strict=False))  # type: ignore[operator]
+        return b"".join(DECOMPRESSORS[compressor](blocks[a:b]) for a, b in pairwise(ends))  # type: ignore[operator]
 
     def array(self, parent: ElementTree.Element, path: str) -> np.ndarray:
         element = parent.find(path)
@@ -55,12 +56,16 @@ class _Reader:
 
 def read_vtp(path: Path) -> tuple[np.ndarray, np.ndarray]:
     """Points, and the triangles of the polygons and strips."""
-    reader, points, triangles = _Reader(path.read_bytes()), [], []
+    reader, triangles = _Reader(path.read_bytes()), []
+    points: list[np.ndarray] = []
     for piece in reader.root.iter("Piece"):
         base = sum(map(len, points))
         points.append(reader.array(piece, "Points/DataArray").reshape(-1, 3).astype(np.float64))
         for kind in ("Polys", "Strips"):
-            corners, ends = (reader.array(piece, f"{kind}/DataArray[@Name='{name}']").astype(int) for name in ("connectivity", "offsets"))
+            corners, ends = (
+                reader.array(piece, f"{kind}/DataArray[@Name='{name}']").astype(int)
+                for name in ("connectivity", "offsets")
+            )
             counts = np.diff(ends, prepend=0)
             first = np.repeat(ends - counts, counts)
             last = np.flatnonzero(np.arange(len(first)) - first >= 2)
@@ -76,16 +81,20 @@ def _array(name: str, values: np.ndarray) -> str:
     kind = "Float32" if values.dtype.kind == "f" else "Int32"
     content = values.astype(np.dtype(kind.lower()).newbyteorder("<")).tobytes()
     text = base64.b64encode(len(content).to_bytes(4, "little") + content).decode()
-    return f'<DataArray type="{kind}" Name="{name}" NumberOfComponents="{math.prod(values.shape[1:])}" format="binary">{text}</DataArray>'
+    attributes = f'type="{kind}" Name="{name}" NumberOfComponents="{math.prod(values.shape[1:])}"'
+    return f'<DataArray {attributes} format="binary">{text}</DataArray>'
 
 
 def polylines_text(points: np.ndarray, ends: np.ndarray, point_data: dict[str, np.ndarray]) -> str:
-    """Lines through consecutive points, each ending before one of `ends`. The SPACE field tells 3D Slicer they are LPS."""
+    """Lines through consecutive points, each ending before one of `ends`.
+
+    The SPACE field tells 3D Slicer they are LPS.
+    """
     return f"""<?xml version="1.0"?>
 <VTKFile type="PolyData" version="0.1" byte_order="LittleEndian" header_type="UInt32">
 <PolyData>
 <FieldData><Array type="String" Name="SPACE" NumberOfTuples="1" format="ascii">76 80 83 0</Array></FieldData>
-<Piece NumberOfPoints="{len(points)}" NumberOfVerts="0" NumberOfLines="{len(ends)}" NumberOfStrips="0" NumberOfPolys="0">
+<Piece NumberOfPoints="{len(points)}" NumberOfLines="{len(ends)}">
 <PointData>{"".join(_array(name, values) for name, values in point_data.items())}</PointData>
 <Points>{_array("Points", points)}</Points>
 <Lines>{_array("connectivity", np.arange(len(points)))}{_array("offsets", ends)}</Lines>

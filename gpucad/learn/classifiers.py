@@ -36,7 +36,9 @@ class Classifier:
 
     def to_tree(self) -> Tree:
         values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {"class": type(self).__name__} | {k: v.to_tree() if isinstance(v, Classifier) else v for k, v in values.items()}
+        return {"class": type(self).__name__} | {
+            k: v.to_tree() if isinstance(v, Classifier) else v for k, v in values.items()
+        }
 
     @staticmethod
     def from_tree(tree: Tree) -> Any:
@@ -68,7 +70,9 @@ class Neighbours(Classifier):
         x = x[:, self.columns].astype(np.float32)
         if self.k > 1:
             return self.positive[nearest(self.prototypes, x, self.k, backend)[1]].mean(axis=1)
-        to_negative, to_positive = (nearest(self.prototypes[self.positive == side], x, 1, backend)[0] for side in (0, 1))
+        to_negative, to_positive = (
+            nearest(self.prototypes[self.positive == side], x, 1, backend)[0] for side in (0, 1)
+        )
         return np.log((to_negative[:, 0] + 1e-3) / (to_positive[:, 0] + 1e-3))
 
 
@@ -89,7 +93,9 @@ class Svm(Classifier):
         kernel = {"kernel": "rbf", "gamma": gamma} if gamma else {"kernel": "linear"}
         machine = backend.estimators().SVC(C=cost, class_weight={0: 1.0, 1: positive_cost}, cache_size=512, **kernel)
         machine.fit(x.astype(np.float32), y.astype(np.int32))
-        vectors, weights, bias = map(backend.to_host, (machine.support_vectors_, machine.dual_coef_, machine.intercept_))
+        vectors, weights, bias = map(
+            backend.to_host, (machine.support_vectors_, machine.dual_coef_, machine.intercept_)
+        )
         weights = weights.ravel().astype(np.float64)
         if not gamma:
             vectors, weights = (weights @ vectors)[None], np.ones(1)
@@ -125,7 +131,9 @@ class Discriminant(Classifier):
         return cls(np.array([rows.mean(axis=0) for rows in classes]), whitening, float(log_odds[1] - log_odds[0]))
 
     def score(self, x: np.ndarray, backend: Backend) -> np.ndarray:
-        negative, positive = (np.sum(((x - mean) @ w.T) ** 2, axis=1) for mean, w in zip(self.means, self.whitening, strict=True))
+        negative, positive = (
+            np.sum(((x - mean) @ w.T) ** 2, axis=1) for mean, w in zip(self.means, self.whitening, strict=True)
+        )
         return np.arcsinh(self.bias + (negative - positive) / 2)  # The tails are far too sure of themselves.
 
 
@@ -169,7 +177,15 @@ class Networks(Classifier):
 
     @classmethod
     def fit(
-        cls, x: np.ndarray, y: np.ndarray, *, hidden: tuple[int, int], members: int, steps: int, decay: float, blur: float
+        cls,
+        x: np.ndarray,
+        y: np.ndarray,
+        *,
+        hidden: tuple[int, int],
+        members: int,
+        steps: int,
+        decay: float,
+        blur: float,
     ) -> "Networks":
         """`y` numbers the classes from 0. Training inputs are jittered by `blur`, so that no one feature is trusted."""
         from sklearn.neural_network import MLPClassifier
@@ -181,7 +197,9 @@ class Networks(Classifier):
             network = MLPClassifier(hidden, alpha=decay, batch_size=batch, shuffle=False, random_state=member)
             for rate in 3e-3 * np.cos(np.linspace(0, 1.45, rounds)) ** 2:
                 rows = rng.integers(len(x), size=batch * max(min(steps, 60 * len(x) // batch) // rounds, 25))
-                jittered = x[rows].astype(np.float32) + np.float32(blur) * rng.standard_normal((len(rows), x.shape[1]), "f4")
+                jittered = x[rows].astype(np.float32) + np.float32(blur) * rng.standard_normal(
+                    (len(rows), x.shape[1]), "f4"
+                )
                 # scikit-learn has no schedule for Adam, so each round starts a new optimiser at a lower rate.
                 network.learning_rate_init = float(rate)
                 vars(network).pop("_optimizer", None)
@@ -216,7 +234,9 @@ class Scaler(Classifier):
     @staticmethod
     def of(x: np.ndarray) -> "Scaler":
         spread = x.std(axis=0, dtype=np.float64)
-        return Scaler(x.mean(axis=0, dtype=np.float64).astype("f4"), np.where(spread > 1e-9, spread, 1).astype("f4"), None)
+        return Scaler(
+            x.mean(axis=0, dtype=np.float64).astype("f4"), np.where(spread > 1e-9, spread, 1).astype("f4"), None
+        )
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         return ((x - self.mean) / self.scale).clip(-self.LIMIT, self.LIMIT)
@@ -237,7 +257,9 @@ def fit_sigmoid(score: np.ndarray, y: np.ndarray, weight: np.ndarray | None = No
 
     for _ in range(100):
         p = logistic(design @ line)
-        step = np.linalg.solve((design.T * (weight * p * (1 - p))) @ design + 1e-9 * np.eye(2), design.T @ (weight * (p - target)))
+        step = np.linalg.solve(
+            (design.T * (weight * p * (1 - p))) @ design + 1e-9 * np.eye(2), design.T @ (weight * (p - target))
+        )
         before = loss(line)
         while loss(line - step) > before and np.abs(step).max() > 1e-9:
             step /= 2

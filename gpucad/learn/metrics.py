@@ -34,7 +34,10 @@ def icc(a: np.ndarray, b: np.ndarray) -> float:
 
 
 def with_intervals(measure: Callable[[np.ndarray], Figures], groups: np.ndarray) -> dict[str, dict[str, float | None]]:
-    """`measure` of all rows, with 95% intervals from resampling whole groups. None stands for a figure that is undefined."""
+    """`measure` of all rows, with 95% intervals from resampling whole groups.
+
+    None stands for a figure that is undefined.
+    """
     members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
     picks = np.random.default_rng(0).integers(len(members), size=(BOOTSTRAP_DRAWS, len(members)))
     draws = [measure(np.concatenate([members[i] for i in pick])) for pick in picks]

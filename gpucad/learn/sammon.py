@@ -13,8 +13,12 @@ def sammon(x: np.ndarray, steps: int = 60) -> np.ndarray:
         points = flat.reshape(-1, 2)
         apart = cdist(points, points)
         pull = 4 * weight * (1 - wanted / apart.clip(1e-9))
-        return float(np.sum(weight * (apart - wanted) ** 2)), (pull.sum(axis=1)[:, None] * points - pull @ points).ravel()
+        return float(np.sum(weight * (apart - wanted) ** 2)), (
+            pull.sum(axis=1)[:, None] * points - pull @ points
+        ).ravel()
 
     centred = x - x.mean(axis=0)
     start = centred @ np.linalg.svd(centred, full_matrices=False)[2][:2].T
-    return minimize(stress, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": steps, "gtol": 0}).x.reshape(-1, 2)
+    return minimize(
+        stress, start.ravel(), jac=True, method="L-BFGS-B", options={"maxiter": steps, "gtol": 0}
+    ).x.reshape(-1, 2)

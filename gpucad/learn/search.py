@@ -41,10 +41,14 @@ def search_svm(
     positive_costs: Sequence[float] = (1.0,),
     loss: Loss = error_rate,
 ) -> dict[str, float]:
-    """The `Svm.fit` parameters that cross-validate best: on a coarse grid of powers of two, then a fine one round its best."""
+    """The `Svm.fit` parameters that cross-validate best: on a coarse grid of powers of two, then a
+    fine one round its best.
+    """
     rng = np.random.default_rng(0)
     share = min(1.0, SEARCH_ROWS / len(y))
-    rows = np.concatenate([at_most(side, max(round(share * len(side)), 50), rng) for side in map(np.flatnonzero, (y, ~y))])
+    rows = np.concatenate(
+        [at_most(side, max(round(share * len(side)), 50), rng) for side in map(np.flatnonzero, (y, ~y))]
+    )
     x, y, fold = x[rows], y[rows], group_folds(groups[rows], y[rows], SEARCH_FOLDS)
     if any(len(set(y[fold != k])) < 2 for k in range(SEARCH_FOLDS)):  # Too few groups: stratify the rows.
         fold = np.arange(len(y)) % SEARCH_FOLDS
@@ -58,7 +62,9 @@ def search_svm(
         said = np.zeros(len(y), bool)
         for k in np.unique(fold):
             if len(set(y[fold != k])) == 2:
-                said[fold == k] = Svm.fit(x[fold != k], y[fold != k], backend, **parameters(point)).score(x[fold == k], backend) > 0
+                said[fold == k] = (
+                    Svm.fit(x[fold != k], y[fold != k], backend, **parameters(point)).score(x[fold == k], backend) > 0
+                )
         return loss(said, y)
 
     def best_of(*axes: Sequence[float]) -> tuple[float, ...]:
@@ -66,5 +72,9 @@ def search_svm(
         losses.update(zip(points, backend.map(validate, points), strict=True))
         return min(losses, key=lambda point: (losses[point], point))
 
-    cost, gamma, positive_cost = best_of((-7, -4, -1) if linear else (-1, 2, 5), (0,) if linear else (-4, -2, 0), positive_costs)
-    return parameters(best_of((cost - 1, cost, cost + 1), (0,) if linear else (gamma - 1, gamma, gamma + 1), (positive_cost,)))
+    cost, gamma, positive_cost = best_of(
+        (-7, -4, -1) if linear else (-1, 2, 5), (0,) if linear else (-4, -2, 0), positive_costs
+    )
+    return parameters(
+        best_of((cost - 1, cost, cost + 1), (0,) if linear else (gamma - 1, gamma, gamma + 1), (positive_cost,))
+    )

@@ -27,7 +27,9 @@ class _Judge:
         labels = np.broadcast_to(labels, distances.shape)
         if self.k == 1:
             first = distances.argmin(axis=-1)[..., None]
-            return np.take_along_axis(labels, first, -1)[..., 0] != truth, np.take_along_axis(distances, first, -1)[..., 0]
+            return np.take_along_axis(labels, first, -1)[..., 0] != truth, np.take_along_axis(distances, first, -1)[
+                ..., 0
+            ]
         kth = np.partition(distances, self.k - 1, axis=-1)[..., self.k - 1, None]
         chosen = distances <= kth
         tied = np.count_nonzero(chosen, axis=-1) > self.k
@@ -69,8 +71,12 @@ class _Judge:
         near = order[window.clip(0, len(rows) - 1)]
         distances = np.where(outside | (near == rows[:, None]), np.inf, np.abs(values[near] - values[:, None]))
         by_index = np.argsort(near, axis=1)
-        wrong, kth = self._wrong(np.take_along_axis(distances, by_index, 1), self.y[np.take_along_axis(near, by_index, 1)], self.y)
-        for block in self._blocks(np.flatnonzero(kth >= distances[:, [0, -1]].min(axis=1))):  # Ties reach past the window.
+        wrong, kth = self._wrong(
+            np.take_along_axis(distances, by_index, 1), self.y[np.take_along_axis(near, by_index, 1)], self.y
+        )
+        for block in self._blocks(
+            np.flatnonzero(kth >= distances[:, [0, -1]].min(axis=1))
+        ):  # Ties reach past the window.
             full = np.abs(values - values[block, None])
             full[np.arange(len(block)), block] = np.inf
             wrong[block] = self._wrong(full, self.y, self.y[block])[0]
@@ -133,7 +139,9 @@ def select_features(x: np.ndarray, y: np.ndarray, *, k: int = 1, most: int = 20)
                 best[len(subset)] = int(errors.min()), subset
             while len(subset) > 2:
                 record = best[len(subset) - 1][0]
-                smaller = [[feature for feature in subset if feature != gone] for gone in sorted(subset) if gone != newest]
+                smaller = [
+                    [feature for feature in subset if feature != gone] for gone in sorted(subset) if gone != newest
+                ]
                 errors = np.array(thread_map(lambda each, limit=record: judge.errors(each, limit), smaller))  # type: ignore[misc]
                 if errors.min() >= record:
                     break

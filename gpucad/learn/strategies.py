@@ -17,7 +17,10 @@ Strategy = Callable[[np.ndarray, np.ndarray, np.ndarray, Backend], Classifier]
 
 
 def thinned(x: np.ndarray, y: np.ndarray, most: int, backend: Backend) -> np.ndarray:
-    """At most `most` rows. Easy negatives go first: the rest are thinned evenly, which keeps the odds near the boundary."""
+    """At most `most` rows.
+
+    Easy negatives go first: the rest are thinned evenly, which keeps the odds near the boundary.
+    """
     if len(y) <= most:
         return np.arange(len(y))
     rng = np.random.default_rng(0)
@@ -61,10 +64,14 @@ def _svm(x: np.ndarray, y: np.ndarray, groups: np.ndarray, backend: Backend) -> 
 
 
 STRATEGIES: dict[str, Strategy] = {
-    "network": lambda x, y, groups, backend: Networks.fit(x, y, hidden=(96, 48), members=5, steps=6000, decay=0.03, blur=0.25),
+    "network": lambda x, y, groups, backend: Networks.fit(
+        x, y, hidden=(96, 48), members=5, steps=6000, decay=0.03, blur=0.25
+    ),
     "1nn": lambda x, y, groups, backend: _neighbours(x, y, backend, np.arange(x.shape[1]), 1),
     "sffs-1nn": lambda x, y, groups, backend: _neighbours(x, y, backend, _selected(x, y, backend, 1, 20), 1),
-    "two-stage-knn": _two_stage(lambda x, y, groups, backend: _neighbours(x, y, backend, _selected(x, y, backend, 1, 15), 1)),
+    "two-stage-knn": _two_stage(
+        lambda x, y, groups, backend: _neighbours(x, y, backend, _selected(x, y, backend, 1, 15), 1)
+    ),
     "two-stage-svm": _two_stage(_svm),
     "ldc": lambda x, y, groups, backend: Discriminant.fit(x, y, quadratic=False),
     "qdc": lambda x, y, groups, backend: Discriminant.fit(x, y, quadratic=True),

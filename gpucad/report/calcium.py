@@ -9,7 +9,10 @@ from gpucad.report.results import Files, write_result
 
 
 def write_calcium(
-    result: CalciumResult, folder: str | Path, outputs: Collection[str] = ("json", "mask", "report"), scan_id: str | None = None
+    result: CalciumResult,
+    folder: str | Path,
+    outputs: Collection[str] = ("json", "mask", "report"),
+    scan_id: str | None = None,
 ) -> CalciumResult:
     """Write any of `json`, `mask`, `report` and `dicom`."""
 

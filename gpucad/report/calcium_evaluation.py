@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpucad.calcium.evaluation import Outcome, froc, summarise
-from gpucad.report import plots
 from gpucad.io.output import csv_text, json_text, write_folder
+from gpucad.report import plots
 
 FORMAT_VERSION = 1
 
@@ -15,7 +15,14 @@ FORMAT_VERSION = 1
 def write_evaluation(outcomes: list[Outcome], folder: Path, provenance: dict[str, Any]) -> dict[str, Any]:
     summary = {"format_version": FORMAT_VERSION, **summarise(outcomes), "provenance": provenance}
     rows = [
-        (o.id, o.true_agatston, o.agatston, len(o.found_at), int(np.sum(o.found_at >= 0.5)), int(np.sum(o.false_at >= 0.5)))
+        (
+            o.id,
+            o.true_agatston,
+            o.agatston,
+            len(o.found_at),
+            int(np.sum(o.found_at >= 0.5)),
+            int(np.sum(o.false_at >= 0.5)),
+        )
         for o in outcomes
     ]
     scores = np.array([row[1:3] for row in rows], float)

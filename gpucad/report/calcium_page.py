@@ -26,7 +26,9 @@ def _view_box(result: CalciumResult, zyx: np.ndarray) -> tuple[np.ndarray, np.nd
     shape = np.array(found.slabs.hu.shape)
     points = zyx
     if found.anatomy:
-        points = np.vstack([zyx, found.slabs.index(np.vstack([found.anatomy.heart.points, found.anatomy.descending.centres]))])
+        points = np.vstack(
+            [zyx, found.slabs.index(np.vstack([found.anatomy.heart.points, found.anatomy.descending.centres]))]
+        )
     if not len(points):
         points = np.array([shape // 2])
     margin = MARGIN_MM / found.slabs.spacing_mm * (1 if found.anatomy else 2)
@@ -67,7 +69,14 @@ def _fragments(result: CalciumResult, voxels: np.ndarray, zyx: np.ndarray) -> di
     for i, length in zip(first.tolist(), np.diff(first, append=len(voxels)).tolist(), strict=True):
         paths[fragment[i]] += f"M{zyx[i, 2]} {zyx[i, 1]}h{length}v1h-{length}z"
     start = np.unique(fragment, return_index=True)[1]
-    rows = zip(lesion[start].tolist(), zyx[start, 0].tolist(), np.bincount(fragment).tolist(), peak.tolist(), paths, strict=True)
+    rows = zip(
+        lesion[start].tolist(),
+        zyx[start, 0].tolist(),
+        np.bincount(fragment).tolist(),
+        peak.tolist(),
+        paths,
+        strict=True,
+    )
     return {
         "fragments": [dict(zip(("lesion", "slice", "pixels", "peak", "path"), row, strict=True)) for row in rows],
         "joins": np.unique(np.stack([fragment[a[~same]], fragment[b[~same]]], axis=1), axis=0).tolist(),
@@ -84,15 +93,29 @@ def calcium_page(result: CalciumResult, scan_id: str | None = None) -> str:
     hu = detail.backend.to_host(slabs.hu[tuple(map(slice, low.tolist(), high.tolist()))])
     surfaces = []
     if anatomy:
-        aorta = [anatomy.given_aorta] if anatomy.given_aorta else [anatomy.ascending.surface, anatomy.descending.surface]
-        fronts = [s.points[:, 1] < np.mean([t.centres[:, 1].mean() for t in (anatomy.ascending, anatomy.descending)]) for s in aorta]
-        halves = [Surface(s.points[side], s.areas[side]) for s, front in zip(aorta, fronts, strict=True) for side in (front, ~front)]
+        aorta = (
+            [anatomy.given_aorta] if anatomy.given_aorta else [anatomy.ascending.surface, anatomy.descending.surface]
+        )
+        fronts = [
+            s.points[:, 1] < np.mean([t.centres[:, 1].mean() for t in (anatomy.ascending, anatomy.descending)])
+            for s in aorta
+        ]
+        halves = [
+            Surface(s.points[side], s.areas[side])
+            for s, front in zip(aorta, fronts, strict=True)
+            for side in (front, ~front)
+        ]
         surfaces = [("heart", anatomy.heart), *(("aorta", s) for s in (halves if anatomy.given_aorta else aorta))]
     centres = np.column_stack([np.arange(low[0], high[0]), np.tile((low + high)[1:] / 2, (len(hu), 1))])
-    peaks = np.rint(slabs.index(np.array([lesion.point_mm for lesion in result.lesions]).reshape(-1, 3) - slabs.origin_lps)) - low
+    peaks = (
+        np.rint(slabs.index(np.array([lesion.point_mm for lesion in result.lesions]).reshape(-1, 3) - slabs.origin_lps))
+        - low
+    )
     rule = result.provenance["scoring_rule"]
     data = {
-        "images": thread_map(lambda plane: image_uri(windowed(plane, *WINDOW_HU), 512 if len(hu) <= MAX_SLICES else 320), hu),
+        "images": thread_map(
+            lambda plane: image_uri(windowed(plane, *WINDOW_HU), 512 if len(hu) <= MAX_SLICES else 320), hu
+        ),
         "size": hu.shape[:0:-1],
         "pixel_mm": slabs.spacing_mm[:0:-1].tolist(),
         "z_mm": (slabs.position(centres) + slabs.origin_lps)[:, 2].round(1).tolist(),

@@ -37,7 +37,9 @@ def bland_altman(reference: np.ndarray, measured: np.ndarray, name: str) -> byte
     bias, spread = difference.mean(), 1.96 * difference.std(ddof=min(1, len(difference) - 1))
     axes.axhline(bias, color="black", linewidth=1, label=f"bias {bias:.1f}")
     for sign in (-1, 1):
-        axes.axhline(bias + sign * spread, color="grey", linestyle="--", label=f"95% limits \u00b1{spread:.1f}" * (sign > 0))
+        axes.axhline(
+            bias + sign * spread, color="grey", linestyle="--", label=f"95% limits \u00b1{spread:.1f}" * (sign > 0)
+        )
     axes.set_xscale("symlog", linthresh=10)
     return _png(axes)
 
@@ -45,14 +47,13 @@ def bland_altman(reference: np.ndarray, measured: np.ndarray, name: str) -> byte
 def scatter(groups: Mapping[str, np.ndarray], x_label: str, y_label: str) -> bytes:
     axes = _axes(x_label, y_label)
     for name, points in groups.items():
-        axes.scatter(*points.T, s=10, alpha=0.6, label=name)
+        axes.scatter(points[:, 0], points[:, 1], s=10, alpha=0.6, label=name)
     return _png(axes)
 
 
-def time_bars(seconds: Mapping[str, Mapping[str, float]]) -> bytes:
-    """For each job, a bar for each contender's time."""
-    rows = [(job, who, value) for job, times in seconds.items() for who, value in times.items()]
-    axes = _axes("Milliseconds (median)", "", (9, 1 + 0.24 * len(rows)))
+def time_bars(rows: list[tuple[str, str, float]]) -> bytes:
+    """A bar for each job, contender and time in seconds."""
+    axes = _axes("Milliseconds (median)", "", (11, 1 + 0.24 * len(rows)))
     colours = ["tab:blue" if who.startswith("gpucad") else "tab:grey" for _, who, _ in rows]
     axes.barh([f"{job}: {who}" for job, who, _ in rows], [1000 * value for *_, value in rows], color=colours, log=True)
     axes.tick_params(axis="y", labelsize=8)

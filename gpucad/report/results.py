@@ -12,7 +12,9 @@ Files = Mapping[str, bytes | str]
 R = TypeVar("R", bound=Any)
 
 
-def write_result(result: R, folder: str | Path, outputs: Collection[str], makers: Mapping[str, Callable[[], Files]]) -> R:
+def write_result(
+    result: R, folder: str | Path, outputs: Collection[str], makers: Mapping[str, Callable[[], Files]]
+) -> R:
     """Make every file before writing any. Returns the result with its writing time filled in."""
     if unknown := set(outputs) - {"json", *makers}:
         raise ValueError(f"outputs must be among json, {', '.join(makers)}, not {min(unknown)!r}")

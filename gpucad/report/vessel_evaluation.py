@@ -28,23 +28,47 @@ def _sammon_plot(cases: Sequence[Case]) -> bytes:
     healthy, stenotic = (at_most(np.flatnonzero(samples.y == side), SAMMON_POINTS, rng) for side in (False, True))
     x = samples.features.values[np.concatenate([healthy, stenotic])]
     points = sammon(Scaler.of(x).apply(x)) if len(x) > 2 else np.zeros((len(x), 2))
-    return plots.scatter({"healthy": points[: len(healthy)], "stenotic": points[len(healthy) :]}, "Sammon map of the sections' features", "")
+    return plots.scatter(
+        {"healthy": points[: len(healthy)], "stenotic": points[len(healthy) :]},
+        "Sammon map of the sections' features",
+        "",
+    )
 
 
-def write_evaluation(cases: Sequence[Case], outcomes: list[Outcome], folder: Path, provenance: dict[str, Any]) -> dict[str, Any]:
+def write_evaluation(
+    cases: Sequence[Case], outcomes: list[Outcome], folder: Path, provenance: dict[str, Any]
+) -> dict[str, Any]:
     summary = {"format_version": FORMAT_VERSION, **summarise(outcomes), "provenance": provenance}
-    truth, probability = (np.concatenate([getattr(outcome, name) for outcome in outcomes]) for name in ("stenotic", "probability"))
+    truth, probability = (
+        np.concatenate([getattr(outcome, name) for outcome in outcomes]) for name in ("stenotic", "probability")
+    )
     cuts = 1 / (1 + np.exp(np.linspace(-12, 40, 400)))
     roc = (_share_from(cuts, probability[side], side.sum()) for side in (~truth, truth))
-    files: dict[str, bytes | str] = {"roc.png": plots.sensitivity_curve(next(roc), next(roc), "Share of healthy sections called stenotic"), "sammon.png": _sammon_plot(cases)}
+    files: dict[str, bytes | str] = {
+        "roc.png": plots.sensitivity_curve(next(roc), next(roc), "Share of healthy sections called stenotic"),
+        "sammon.png": _sammon_plot(cases),
+    }
     for kind in EVALUATED:
-        found, false = (np.concatenate([getattr(outcome, name)[kind] for outcome in outcomes]) for name in ("found_at", "false_at"))
+        found, false = (
+            np.concatenate([getattr(outcome, name)[kind] for outcome in outcomes]) for name in ("found_at", "false_at")
+        )
         cuts = np.linspace(1, LOWEST_CUT, 91)
-        files[f"froc-{kind}.png"] = plots.sensitivity_curve(_share_from(cuts, false, len(outcomes)), _share_from(cuts, found, len(found)), f"False alarms a tree: {kind}")
+        files[f"froc-{kind}.png"] = plots.sensitivity_curve(
+            _share_from(cuts, false, len(outcomes)),
+            _share_from(cuts, found, len(found)),
+            f"False alarms a tree: {kind}",
+        )
     rows = [
         (o.id, kind, len(o.found_at[kind]), int(np.sum(o.found_at[kind] >= 0.5)), int(np.sum(o.false_at[kind] >= 0.5)))
         for o in outcomes
         for kind in EVALUATED
     ]
-    write_folder(folder, files | {"trees.csv": csv_text(("id", "kind", "marks", "found", "false_alarms"), rows), "evaluation.json": json_text(summary)})
+    write_folder(
+        folder,
+        files
+        | {
+            "trees.csv": csv_text(("id", "kind", "marks", "found", "false_alarms"), rows),
+            "evaluation.json": json_text(summary),
+        },
+    )
     return summary

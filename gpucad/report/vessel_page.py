@@ -29,9 +29,17 @@ def _projection(tree: Tree, points: np.ndarray, findings: list[Finding], right: 
     pixels = int(np.clip(side / tree.image.spacing_mm.min(), 160, PIXELS))
     x, y = (((points - middle) @ axes / side + 0.5) * pixels).astype(int).T
     hits = np.bincount(y * pixels + x, minlength=pixels**2).reshape(pixels, pixels).astype(np.float32)
-    depth = np.sqrt(ndimage.gaussian_filter(hits, 0.55 * np.abs(tree.image.affine[:3, :3].T @ axes).max(axis=0)[::-1] * pixels / side))
+    depth = np.sqrt(
+        ndimage.gaussian_filter(
+            hits, 0.55 * np.abs(tree.image.affine[:3, :3].T @ axes).max(axis=0)[::-1] * pixels / side
+        )
+    )
     marks = (np.reshape([finding.point_mm for finding in findings], (-1, 3)) - middle) @ axes / side + 0.5
-    return {"image": image_uri(windowed(depth, 0, np.percentile(depth[depth > 0], 99.5)), PIXELS), "marks": (100 * marks).round(2).tolist(), "side_mm": side}
+    return {
+        "image": image_uri(windowed(depth, 0, np.percentile(depth[depth > 0], 99.5)), PIXELS),
+        "marks": (100 * marks).round(2).tolist(),
+        "side_mm": side,
+    }
 
 
 def _grey(tree: Tree, points: np.ndarray) -> str:
@@ -41,7 +49,11 @@ def _grey(tree: Tree, points: np.ndarray) -> str:
 
 def _card(result: VesselResult, finding: Finding) -> dict[str, Any]:
     tree, profile, centre = result.detail.tree, result.detail.survey.profile, finding.section
-    size = max(finding.figures.get("size_mm", 0), finding.figures.get("reference_diameter_mm", 0), profile.width[finding.branch])
+    size = max(
+        finding.figures.get("size_mm", 0),
+        finding.figures.get("reference_diameter_mm", 0),
+        profile.width[finding.branch],
+    )
     reach = max(12, 3 * size, 0.7 * finding.figures.get("length_mm", 0))
     up, down = profile.walk(np.array(centre), np.array(1), round(reach / profile.step_mm))
     rows = np.concatenate([up[::-1], [centre], down])
@@ -49,7 +61,11 @@ def _card(result: VesselResult, finding: Finding) -> dict[str, Any]:
     s -= s[len(up)]
     at = np.linspace(-reach, reach, 360)
     line = interpolate(at, s, tree.lines.points[rows])
-    tangents = unit(ndimage.gaussian_filter1d(np.gradient(line, axis=0), 12, axis=0)[np.arange(360).clip(*np.searchsorted(at, s[[0, -1]]).clip(0, 358) + np.array([1, -2]))])
+    tangents = unit(
+        ndimage.gaussian_filter1d(np.gradient(line, axis=0), 12, axis=0)[
+            np.arange(360).clip(*np.searchsorted(at, s[[0, -1]]).clip(0, 358) + np.array([1, -2]))
+        ]
+    )
     line += (at - at.clip(s[0], s[-1]))[:, None] * tangents  # Past a free end, the view runs straight on.
     # The view's plane holds the finding where that lies off the centreline, as a sac does, and does not twist.
     offset, sides = np.array(finding.point_mm) - tree.lines.points[centre], np.zeros((360, 3))
@@ -62,14 +78,20 @@ def _card(result: VesselResult, finding: Finding) -> dict[str, Any]:
 
     half_mm, is_sac = 1.1 * size + 1, finding.kind == "aneurysm"
     grid = np.stack(np.meshgrid(*[np.linspace(-half_mm, half_mm, 150)] * 2), axis=-1)
-    section = _grey(tree, np.array(finding.point_mm) + grid @ (across(tangents[180]) if is_sac else tree.sections.axes[centre]))
+    section = _grey(
+        tree, np.array(finding.point_mm) + grid @ (across(tangents[180]) if is_sac else tree.sections.axes[centre])
+    )
     contour = tree.sections.contour[centre, :, None] * ray_directions(tree.sections.contour.shape[1])
     top_mm = float(np.ceil(1.15 * profile.even[rows].max()))
     x = np.interp(s, [-reach, reach], [CHART["left"], CHART["right"]])
 
     def curve(values: np.ndarray, shown: np.ndarray) -> list[str]:
         points = np.stack([x, np.interp(values, [0, 1], [CHART["bottom"], CHART["top"]])], axis=1)
-        return [polyline(points[part]) for part in np.split(np.arange(len(x)), np.flatnonzero(np.diff(shown)) + 1) if shown[part[0]]]
+        return [
+            polyline(points[part])
+            for part in np.split(np.arange(len(x)), np.flatnonzero(np.diff(shown)) + 1)
+            if shown[part[0]]
+        ]
 
     return {
         "finding": finding,
@@ -88,6 +110,17 @@ def _card(result: VesselResult, finding: Finding) -> dict[str, Any]:
 def vessel_page(result: VesselResult, scan_id: str | None = None) -> str:
     tree, findings = result.detail.tree, result.findings
     points = tree.image.position(tree.lumen)
-    views = [{"name": name, "letters": letters, **_projection(tree, points, findings, *axes)} for name, (*axes, letters) in VIEWS.items()]
+    views = [
+        {"name": name, "letters": letters, **_projection(tree, points, findings, *axes)}
+        for name, (*axes, letters) in VIEWS.items()
+    ]
     cards = [_card(result, finding) for finding in findings[:MAX_CARDS]]
-    return render("vessels.html", result=result, info=result.detail.scan.info, scan_id=scan_id, views=views, cards=cards, chart=CHART)
+    return render(
+        "vessels.html",
+        result=result,
+        info=result.detail.scan.info,
+        scan_id=scan_id,
+        views=views,
+        cards=cards,
+        chart=CHART,
+    )

@@ -14,7 +14,9 @@ from gpucad.vessels.result import VesselResult
 ALL = ("json", "sections", "mask", "surface", "centrelines", "report")
 
 
-def write_vessels(result: VesselResult, folder: str | Path, outputs: Collection[str] = ALL, scan_id: str | None = None) -> VesselResult:
+def write_vessels(
+    result: VesselResult, folder: str | Path, outputs: Collection[str] = ALL, scan_id: str | None = None
+) -> VesselResult:
     """Write any of `json`, `sections`, `mask`, `surface`, `centrelines` and `report`."""
     tree = result.detail.tree
 
@@ -47,4 +49,6 @@ def write_vessels(result: VesselResult, folder: str | Path, outputs: Collection[
 
         return {"report.html": vessel_page(result, scan_id)}
 
-    return write_result(result, folder, outputs, {make.__name__: make for make in (sections, mask, surface, centrelines, report)})
+    return write_result(
+        result, folder, outputs, {make.__name__: make for make in (sections, mask, surface, centrelines, report)}
+    )

@@ -7,10 +7,10 @@ from gpucad.calcium.anatomy.aorta import RAYS, Tube
 from gpucad.calcium.anatomy.atlas import shipped_atlas
 from gpucad.calcium.anatomy.heart import heart_rings
 from gpucad.calcium.anatomy.layout import COURSES, ROWS
-from gpucad.geometry import interpolate, resample
 from gpucad.calcium.anatomy.surface import Surface
 from gpucad.calcium.cases import OTHER, Reference, class_of
-from gpucad.scan import Scan, ScanInfo, axial_affine, spacing_of, transform
+from gpucad.geometry import interpolate, resample
+from gpucad.scan import Scan, ScanInfo, axial_affine, open_grid, spacing_of, transform
 from gpucad.simulate import deposits
 from gpucad.simulate.imaging import Scanner, insert, noise
 from gpucad.simulate.truth import reference_of
@@ -34,8 +34,8 @@ def mean_heart() -> deposits.Heart:
 def _anatomy(heart: deposits.Heart) -> tuple[np.ndarray, np.ndarray]:
     """The chest in HU on a 2 mm grid, and its affine."""
     affine = axial_affine(CELL_MM, EXTENT_MM[0])
-    x, y, z = (np.arange(*ends, CELL_MM, np.float32).reshape(form) for ends, form in zip(EXTENT_MM.T, ((-1,), (-1, 1), (-1, 1, 1)), strict=True))
-    shape = len(z), len(y), len(x)
+    shape = tuple((np.ptp(EXTENT_MM, axis=0)[::-1] / CELL_MM).astype(int).tolist())
+    z, y, x = open_grid(shape, affine)
 
     def ellipse(cx: float | np.ndarray, cy: float | np.ndarray, rx: float, ry: float) -> np.ndarray:
         return ((x - cx) / rx) ** 2 + ((y - cy) / ry) ** 2 + 0 * z
@@ -65,8 +65,8 @@ def _anatomy(heart: deposits.Heart) -> tuple[np.ndarray, np.ndarray]:
         ((np.abs(cage - 1.13) < 0.06) & ((z + 0.35 * y) % 26 < 10) & (y > front + 25), BONE),
         ((ellipse(spine_x + 5, front - 12, 15, 5) < 1), BONE),
         (cage < 1, LUNG),
-        ((ellipse(spine_x + 8, spine_y - 28, 20, 36) < 1) | ((ellipse(-14, -4, 30, 42) < 1) & (z > top - 12)), FAT),
-        ((cage < 1) & (z < -42 - 32 * np.minimum(ellipse(-60, 15, 70, 90), ellipse(50, 10, 60, 80) + 0.3)), LIVER),
+        ((ellipse(spine_x + 10, spine_y - 34, 21, 42) < 1) | ((ellipse(-14, -4, 30, 42) < 1) & (z > top - 12)), FAT),
+        ((cage < 1) & (z < -18 - 30 * np.minimum(ellipse(-60, 5, 70, 85), ellipse(45, 0, 60, 75) + 0.55)), LIVER),
         (sac | vessel(heart.descending, 2), FAT),
         (ndimage.binary_erosion(sac, iterations=2), BLOOD),
         (sac & near(np.vstack([resample(heart.courses[name], 80) for name in ("LM", "LAD", "LCX", "RCA")]), 8), FAT),
@@ -82,7 +82,12 @@ def _anatomy(heart: deposits.Heart) -> tuple[np.ndarray, np.ndarray]:
 
 
 def simulate_chest(
-    seed: int = 0, shape: tuple[int, int, int] = (50, 512, 512), *, field_mm: float = 330, noise_hu: float = 14, diseased: bool = True
+    seed: int = 0,
+    shape: tuple[int, int, int] = (50, 512, 512),
+    *,
+    field_mm: float = 330,
+    noise_hu: float = 14,
+    diseased: bool = True,
 ) -> tuple[Scan, Reference]:
     """A gated scan 150 mm long, and the truth about its calcium. Fewer than 50 slices cover less of the chest."""
     rng, heart = np.random.default_rng(seed), mean_heart()
@@ -103,4 +108,6 @@ def simulate_chest(
     hu += np.float32(noise_hu) * noise(shape, spacing_of(affine), 0.45, rng)
     voxels = np.rint(hu, out=hu).clip(-1024, 3071).astype(np.int16)
     kind = np.array([*(class_of(deposit.label) for deposit in placed), OTHER], np.int8)[owner]
-    return Scan(voxels, affine, ScanInfo(source="simulated chest", modality="CT", kvp=120)), reference_of(voxels, kind, added)
+    return Scan(voxels, affine, ScanInfo(source="simulated chest", modality="CT", kvp=120)), reference_of(
+        voxels, kind, added
+    )

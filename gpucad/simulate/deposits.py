@@ -6,11 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from gpucad.calcium.anatomy.aorta import Tube
-from gpucad.calcium.anatomy.layout import ARTERY_OF_COURSE, ROWS, centre_of, mitral_ring
-from gpucad.geometry import arc_lengths, interpolate, resample
-from gpucad.calcium.anatomy.surface import Surface
-from gpucad.geometry import unit
 from gpucad.calcium.anatomy.heart import heart_rings
+from gpucad.calcium.anatomy.layout import ARTERY_OF_COURSE, ROWS, centre_of, mitral_ring
+from gpucad.calcium.anatomy.surface import Surface
+from gpucad.geometry import arc_lengths, interpolate, resample, unit
 
 # For each course: its share of plaques, the mean distance of one from its start, its radius there, and its motion.
 COURSES = {
@@ -121,7 +120,9 @@ def aortic_plaque(heart: Heart, rng: np.random.Generator, burden: float, site: s
     centres = left + (rays % 1)[:, None] * (right - left) - rng.normal(0.7, 0.6) * frames[:, 1]
     centres[:, 2] += rng.uniform(-1.5, 1.5, count)
     sizes = rng.uniform([1.3, 0.6, 1.3], [3.0, 1.2 + 0.6 * burden, 3.0], (count, 3))
-    deposit = Deposit("aorta", centres, frames * sizes[..., None], _densities(count, rng), 0.15 if site == "descending" else 0.6)
+    deposit = Deposit(
+        "aorta", centres, frames * sizes[..., None], _densities(count, rng), 0.15 if site == "descending" else 0.6
+    )
     return _clear_of_arteries(deposit, heart, 3.0)
 
 
@@ -135,8 +136,8 @@ def valve_calcium(heart: Heart, rng: np.random.Generator, burden: float) -> Depo
     """Nodules on the aortic cusps and annulus."""
     valve = heart.shape[ROWS["aortic_valve"]][0]
     frame = _frames(heart.shape[ROWS["apex"]][0] - valve - [0, 0, 60], rng.normal(0, 1, 3))
-    seeds = rng.normal(0, [2.5, 7, 7], (rng.integers(1, 2 + 4 * burden), 3)).clip(-13, 13)
-    centres = np.repeat(seeds, rng.integers(1, 2 + 5 * burden, len(seeds)), axis=0)
+    seeds = rng.normal(0, [2.5, 7, 7], (rng.integers(1, int(2 + 4 * burden)), 3)).clip(-13, 13)
+    centres = np.repeat(seeds, rng.integers(1, int(2 + 5 * burden), len(seeds)), axis=0)
     centres = valve + (centres + rng.normal(0, 1.8, centres.shape)) @ frame
     return _clear_of_arteries(_lumps("aortic_valve", centres, rng.uniform(1.1, 1.6 + burden), rng, 0.8), heart, 6.0)
 
@@ -176,15 +177,21 @@ def lead(heart: Heart, rng: np.random.Generator) -> Deposit:
     centre, apex = centre_of(heart.shape), heart.shape[ROWS["apex"]][0]
     cava = heart.ascending.centres[-2] + [-22, 12, 0]
     atrium = np.array([cava[0] + 2, cava[1] - 6, centre[2] - 8])
-    stops = np.array([cava + np.array([0, 0, 30]), cava, atrium, (atrium + apex) / 2 - [0, 0, 14], apex + np.array([-24, -2, -4])])
+    stops = np.array(
+        [cava + np.array([0, 0, 30]), cava, atrium, (atrium + apex) / 2 - [0, 0, 14], apex + np.array([-24, -2, -4])]
+    )
     stops = (stops + rng.normal(0, 3, stops.shape))[: rng.integers(3, 6)]
     centres = resample(stops, round(arc_lengths(stops)[-1] / 1.2))
     axes = np.broadcast_to(np.eye(3) * rng.uniform(0.9, 1.3), (len(centres), 3, 3))
-    return _clear_of_arteries(Deposit("metal", centres, axes, np.full(len(centres), rng.uniform(800, 6000)), 0.8), heart, 7.0)
+    return _clear_of_arteries(
+        Deposit("metal", centres, axes, np.full(len(centres), rng.uniform(800, 6000)), 0.8), heart, 7.0
+    )
 
 
 def disease(heart: Heart, rng: np.random.Generator) -> list[Deposit]:
-    """One patient's deposits, from none through specks to fused three-vessel disease, with calcium that is not coronary."""
+    """One patient's deposits, from none through specks to fused three-vessel disease, with calcium
+    that is not coronary.
+    """
     burden = rng.beta(0.8, 1.1)
     count = 0 if rng.random() < 0.1 else 1 + rng.poisson(0.5 + 17 * burden**1.7)
     deposits = [plaque(heart, rng, burden * rng.uniform(0.2, 1.2)) for _ in range(count)]

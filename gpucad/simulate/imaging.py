@@ -29,15 +29,19 @@ def _cloud(deposit: Deposit, rng: np.random.Generator) -> tuple[np.ndarray, np.n
     counts = np.ceil(volumes * POINTS_PER_MM3).astype(int).clip(300, 1500)
     blob = np.repeat(np.arange(len(counts)), counts)
     ball = unit(rng.normal(0, 1, (len(blob), 3))) * np.cbrt(rng.random((len(blob), 1)))
-    return deposit.centres[blob] + np.einsum("ni,nij->nj", ball, deposit.axes[blob]), (deposit.hu * volumes / counts)[blob]
+    return deposit.centres[blob] + np.einsum("ni,nij->nj", ball, deposit.axes[blob]), (deposit.hu * volumes / counts)[
+        blob
+    ]
 
 
-def _smeared(points: np.ndarray, mass: np.ndarray, length_mm: float, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def _smeared(
+    points: np.ndarray, mass: np.ndarray, length_mm: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """Motion during a rotation draws a point out into an arc with a bright core, and leaves a dark patch beside it."""
     heading = rng.uniform(0, 2 * np.pi) + rng.normal(0, 0.12) * (points[:, 2] - points[0, 2])
     along = np.stack([np.cos(heading), np.sin(heading), 0 * heading], axis=1)
     across = np.cross(along, [0, 0, 1])
-    time = (rng.beta(*rng.uniform(0.8, 2.5, 2), (len(points), 1)) - 0.5) * 1.4
+    time = (rng.beta(rng.uniform(0.8, 2.5), rng.uniform(0.8, 2.5), (len(points), 1)) - 0.5) * 1.4
     moved = points + length_mm * (time * along + rng.uniform(0, 1.3) * time**2 * across)
     dark = rng.uniform(0, 0.3) * min(length_mm / 5, 1)
     shadow = points + (1.5 + 0.45 * length_mm) * (across + rng.normal(0, 0.25, points.shape) * [1, 1, 0])
@@ -53,14 +57,19 @@ def insert(
     added = np.zeros_like(hu)
     blur = np.array([0, *np.sqrt(np.maximum((scanner.blur_mm / spacing[1:]) ** 2 - 1 / 12, 0.01))])
     for number, deposit in enumerate(deposits):
-        points, mass = _smeared(*_cloud(deposit, rng), scanner.motion_mm * deposit.mobility * rng.uniform(0.3, 1.5), rng)
+        points, mass = _smeared(
+            *_cloud(deposit, rng), scanner.motion_mm * deposit.mobility * rng.uniform(0.3, 1.5), rng
+        )
         points[:, 2] += rng.normal(0, 0.4 + 0.1 * scanner.motion_mm * deposit.mobility, len(points))
         index = np.rint(transform(to_index, points)).astype(int)
         inside = np.all((index >= 0) & (index < hu.shape), axis=1)
         if not inside.any():
             continue
         margin = np.ceil(5 * blur).astype(int)
-        low, high = (index[inside].min(axis=0) - margin).clip(0), (index[inside].max(axis=0) + margin + 1).clip(max=hu.shape)
+        low, high = (
+            (index[inside].min(axis=0) - margin).clip(0),
+            (index[inside].max(axis=0) + margin + 1).clip(max=hu.shape),
+        )
         flat = np.ravel_multi_index(tuple((index[inside] - low).T), tuple(high - low))
         patch = np.bincount(flat, mass[inside], np.prod(high - low)).reshape(high - low) / abs(np.linalg.det(affine))
         patch = ndimage.gaussian_filter(patch, blur, mode="constant")
@@ -82,7 +91,10 @@ def add_motion_rims(hu: np.ndarray, affine: np.ndarray, near_mm: np.ndarray, rng
     """Where the heart's edge moves against lung, draw a bright rim inside it and a dark patch outside, in place."""
     spacing = spacing_of(affine)[1:]
     for z, *centre in np.rint(transform(np.linalg.inv(affine), near_mm)).astype(int):
-        box = tuple(slice(max(at - reach, 0), max(at + reach, 0)) for at, reach in zip(centre, (18 / spacing).astype(int), strict=True))
+        box = tuple(
+            slice(max(at - reach, 0), max(at + reach, 0))
+            for at, reach in zip(centre, (18 / spacing).astype(int), strict=True)
+        )
         if not 0 <= z < len(hu) or min(hu[z][box].shape) < 8:
             continue
         patch = hu[z][box]
@@ -93,10 +105,14 @@ def add_motion_rims(hu: np.ndarray, affine: np.ndarray, near_mm: np.ndarray, rng
         # Rims are brightest in the corners, where lung is wedged between two structures.
         edge = np.argwhere((depth > 0) & (depth < 1.5))
         liking = np.exp(-8 * ndimage.gaussian_filter(lung * 1.0, 3 / spacing)[tuple(edge.T)])
-        away = (np.indices(patch.shape).T - edge[rng.choice(len(edge), p=liking / liking.sum())]).T * spacing[:, None, None]
+        away = (np.indices(patch.shape).T - edge[rng.choice(len(edge), p=liking / liking.sum())]).T * spacing[
+            :, None, None
+        ]
         along = np.exp(-0.5 * np.sum(away**2, axis=0) / rng.uniform(1.5, 6) ** 2)
         height, width = np.exp(rng.uniform(np.log(120), np.log(800))), rng.uniform(1.2, 4.5)
-        rim = np.exp(-(((depth - 0.7).clip(0) / width) ** 1.5)) * (depth > 0) - rng.uniform(0.4, 1.2) * np.exp(depth.clip(max=0) / 5) * (depth < 0)
+        rim = np.exp(-(((depth - 0.7).clip(0) / width) ** 1.5)) * (depth > 0) - rng.uniform(0.4, 1.2) * np.exp(
+            depth.clip(max=0) / 5
+        ) * (depth < 0)
         patch += height * along * ndimage.gaussian_filter(rim, 0.5 / spacing)
 
 

@@ -17,7 +17,9 @@ def reference_of(hu: np.ndarray, kind: np.ndarray, added: np.ndarray, threshold:
     groups = []
     for mask in ((kind >= 0) & (kind < AORTA), (kind < 0) | (kind == AORTA)):
         runs = get_backend("cpu").label((mask & (hu >= threshold)).view(np.int8), 1)
-        groups.append((run_voxels(runs.start, runs.stop), np.repeat(runs.piece_object[runs.piece], runs.stop - runs.start)))
+        groups.append(
+            (run_voxels(runs.start, runs.stop), np.repeat(runs.piece_object[runs.piece], runs.stop - runs.start))
+        )
     index, piece = (np.concatenate(column) for column in zip(*groups, strict=True))
     order = np.argsort(index)
     index, piece = index[order], piece[order]

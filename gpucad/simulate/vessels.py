@@ -37,18 +37,29 @@ class Vessel:
 
 
 def narrowing(offset_mm: np.ndarray, length_mm: float, plateau: float = 0.0) -> np.ndarray:
-    """1 in a lesion's throat and 0 beyond its ends, with cosine shoulders. `plateau` is the throat's share of the length."""
+    """1 in a lesion's throat and 0 beyond its ends, with cosine shoulders.
+
+    `plateau` is the throat's share of the length.
+    """
     return 0.5 + 0.5 * np.cos(np.pi * ((np.abs(2 * offset_mm / length_mm) - plateau) / (1 - plateau)).clip(0, 1))
 
 
-def narrowed(vessel: Vessel, at_mm: float, percent: float, length_mm: float, eccentricity: float = 0.0, plateau: float = 0.0) -> Vessel:
+def narrowed(
+    vessel: Vessel, at_mm: float, percent: float, length_mm: float, eccentricity: float = 0.0, plateau: float = 0.0
+) -> Vessel:
     """An `eccentricity` of 1 leaves one wall straight. A negative `percent` widens."""
     lost = vessel.radius * percent / 100 * narrowing(vessel.arc - at_mm, length_mm, plateau)
     side = across(unit(vessel.at(at_mm + 0.5) - vessel.at(at_mm - 0.5)))[0]
     return replace(vessel, points=vessel.points + eccentricity * lost[:, None] * side, radius=vessel.radius - lost)
 
 
-def curved(length_mm: float, diameter_mm: float, end_diameter_mm: float | None = None, bend_mm: float = 25.0, pitch: float = 0.3) -> Vessel:
+def curved(
+    length_mm: float,
+    diameter_mm: float,
+    end_diameter_mm: float | None = None,
+    bend_mm: float = 25.0,
+    pitch: float = 0.3,
+) -> Vessel:
     """Part of a helix, whose radius is `bend_mm`."""
     s = np.linspace(0, length_mm, round(length_mm / STEP_MM) + 1)
     angle = (s - length_mm / 2) / (bend_mm * np.hypot(1, pitch))
@@ -61,9 +72,17 @@ def ball(centre: np.ndarray, diameter_mm: float) -> Vessel:
 
 
 def branching(
-    rng: np.random.Generator, diameter_mm: float = 5.0, exponent: float = 3.0, generations: int = 2, taper: float = 0.0, length: float = 6.0
+    rng: np.random.Generator,
+    diameter_mm: float = 5.0,
+    exponent: float = 3.0,
+    generations: int = 2,
+    taper: float = 0.0,
+    length: float = 6.0,
 ) -> list[Vessel]:
-    """A tree, parents first, in which every bifurcation obeys Murray's law with `exponent`. `length` is in diameters."""
+    """A tree, parents first, in which every bifurcation obeys Murray's law with `exponent`.
+
+    `length` is in diameters.
+    """
     vessels: list[Vessel] = []
     growing = [(np.zeros(3), np.array([0.0, 0, 1]), np.array([1.0, 0, 0]), diameter_mm, 0)]
     for start, heading, side, diameter, generation in growing:
@@ -73,36 +92,66 @@ def branching(
         line = start + reach * (t * heading + t**2 * sway[0] + np.sin(np.pi * t) ** 2 * sway[1])
         points = resample(line, round(reach / STEP_MM))
         last = diameter * (1 - taper)
-        vessels.append(Vessel(points, np.linspace(diameter, last, len(points)) / 2, (generation == 0, generation == generations)))
+        vessels.append(
+            Vessel(points, np.linspace(diameter, last, len(points)) / 2, (generation == 0, generation == generations))
+        )
         if generation < generations:
             share, onward = rng.uniform(0.3, 0.5), unit(points[-1] - points[-20])
             side = unit(np.cross(onward, side))
             for part, sign in ((1 - share, 1), (share, -1)):
                 turn = np.radians(rng.uniform(20, 30) + 40 * (1 - part))
-                growing.append((points[-1], np.cos(turn) * onward + sign * np.sin(turn) * side, side, last * part ** (1 / exponent), generation + 1))
+                growing.append(
+                    (
+                        points[-1],
+                        np.cos(turn) * onward + sign * np.sin(turn) * side,
+                        side,
+                        last * part ** (1 / exponent),
+                        generation + 1,
+                    )
+                )
     return vessels
 
 
 def _depth(vessel: Vessel, points: np.ndarray, reach_mm: float) -> np.ndarray:
     """About how far inside the vessel each point lies, and exactly 0 on its wall."""
-    stretch = np.array([vessel.elongation, vessel.elongation, 1 / vessel.elongation]) if vessel.elongation != 1 else np.ones(3)
+    stretch = (
+        np.array([vessel.elongation, vessel.elongation, 1 / vessel.elongation])
+        if vessel.elongation != 1
+        else np.ones(3)
+    )
     if len(vessel.points) == 1:
         return vessel.radius[0] - np.linalg.norm(points - vessel.points[0], axis=1)
-    coarse = KDTree(vessel.points[::8]).query(points, distance_upper_bound=reach_mm)[1].clip(max=(len(vessel.points) - 1) // 8) * 8
+    coarse = (
+        KDTree(vessel.points[::8])
+        .query(points, distance_upper_bound=reach_mm)[1]
+        .clip(max=(len(vessel.points) - 1) // 8)
+        * 8
+    )
     tangents = unit(np.gradient(vessel.points, axis=0))
     arc = vessel.arc
-    nearest = np.searchsorted(arc, arc[coarse] + np.sum((points - vessel.points[coarse]) * tangents[coarse], axis=1)).clip(max=len(arc) - 1)
+    nearest = np.searchsorted(
+        arc, arc[coarse] + np.sum((points - vessel.points[coarse]) * tangents[coarse], axis=1)
+    ).clip(max=len(arc) - 1)
     away = points - vessel.points[nearest]
     along = np.sum(away * tangents[nearest], axis=1)
     depth = vessel.radius[nearest] - np.linalg.norm(away * stretch, axis=1)
     for flat, end, sign in zip(vessel.flat_ends, (0, len(arc) - 1), (1, -1), strict=True):
         if flat:
-            depth = np.where(np.abs(nearest - end) < 20, np.minimum(depth, sign * (arc[nearest] - arc[end] + along)), depth)
+            depth = np.where(
+                np.abs(nearest - end) < 20, np.minimum(depth, sign * (arc[nearest] - arc[end] + along)), depth
+            )
     return depth
 
 
-def lumen_share(vessels: Sequence[Vessel], spacing_zyx: Sequence[float], margin_mm: float = 4.0, shape: tuple[int, int, int] | None = None) -> Scan:
-    """Each voxel's share of lumen, 0 to 1, on a grid that holds the vessels with a margin, or on one of `shape` round them."""
+def lumen_share(
+    vessels: Sequence[Vessel],
+    spacing_zyx: Sequence[float],
+    margin_mm: float = 4.0,
+    shape: tuple[int, int, int] | None = None,
+) -> Scan:
+    """Each voxel's share of lumen, 0 to 1, on a grid that holds the vessels with a margin, or on
+    one of `shape` round them.
+    """
     spacing, every = np.array(spacing_zyx), np.vstack([vessel.points for vessel in vessels])
     room = margin_mm + max(vessel.radius.max() * vessel.elongation for vessel in vessels)
     size = np.array(shape or np.ceil((np.ptp(every, axis=0)[::-1] + 2 * room) / spacing).astype(int))
@@ -113,7 +162,9 @@ def lumen_share(vessels: Sequence[Vessel], spacing_zyx: Sequence[float], margin_
     for vessel in vessels:
         reach = vessel.radius.max() * vessel.elongation + edge
         marks = np.zeros(size, bool)
-        for centre in np.rint(transform(np.linalg.inv(affine), np.vstack([vessel.points[::20], vessel.points[-1]]))).astype(int):
+        for centre in np.rint(
+            transform(np.linalg.inv(affine), np.vstack([vessel.points[::20], vessel.points[-1]]))
+        ).astype(int):
             pad = np.ceil((reach + 0.5) / spacing).astype(int)
             marks[tuple(map(slice, (centre - pad).clip(0), (centre + pad + 1).clip(0)))] = True
         cells = np.argwhere(marks)
@@ -121,23 +172,37 @@ def lumen_share(vessels: Sequence[Vessel], spacing_zyx: Sequence[float], margin_
         share[tuple(cells[depth > edge].T)] = 1
         near.append((vessel, cells[np.abs(depth) <= edge], reach + edge + 1))
     for vessel, cells, reach in near:
-        depth = _depth(vessel, (transform(affine, cells)[:, None] + spots).reshape(-1, 3), reach).reshape(len(cells), -1)
+        depth = _depth(vessel, (transform(affine, cells)[:, None] + spots).reshape(-1, 3), reach).reshape(
+            len(cells), -1
+        )
         inside = (0.5 + depth * SUBSAMPLES / spacing.mean()).clip(0, 1).mean(axis=1)
         share[tuple(cells.T)] = np.maximum(share[tuple(cells.T)], inside)
     return Scan(share, affine)
 
 
 def angiogram(
-    share: Scan, rng: np.random.Generator, *, blur: float = 0.7, noise: float = 0.03, background: float = 40.0, lumen: float = 440.0, skull: bool = False
+    share: Scan,
+    rng: np.random.Generator,
+    *,
+    blur: float = 0.7,
+    noise: float = 0.03,
+    background: float = 40.0,
+    lumen: float = 440.0,
+    skull: bool = False,
 ) -> Scan:
-    """The lumen as a scanner shows it. `blur` is in voxels and `noise` a share of the contrast. A `skull` comes with air outside."""
+    """The lumen as a scanner shows it.
+
+    `blur` is in voxels and `noise` a share of the contrast. A `skull` comes with air outside.
+    """
     values = np.full(share.voxels.shape, background, np.float32)
     if skull:
-        z, y, x = (((i - (n - 1) / 2) / (n / 2)).astype(np.float32) for i, n in zip(np.indices(values.shape, sparse=True), values.shape, strict=True))
+        z, y, x = np.ix_(*(np.linspace(-1, 1, side, dtype=np.float32) for side in values.shape))
         outward = (z**4 + y**4 + x**4) ** 0.25
         values[outward > 0.82], values[outward > 0.93] = 1300, -1000
     values += share.voxels * (lumen - values)
-    values = ndimage.gaussian_filter(values, blur) + np.float32(noise * (lumen - background)) * rng.standard_normal(values.shape, np.float32)
+    values = ndimage.gaussian_filter(values, blur) + np.float32(noise * (lumen - background)) * rng.standard_normal(
+        values.shape, np.float32
+    )
     return Scan(np.rint(values).astype(np.int16), share.affine, ScanInfo(source="simulated angiogram"))
 
 

@@ -38,11 +38,15 @@ class Case:
     marks: Sequence[Mark]
 
     def section_targets(self) -> np.ndarray:
-        """1 in the middle 44% of a marked stenosis, `UNSURE` on its shoulders, near other marks and where unreliable, else 0."""
+        """1 in the middle 44% of a marked stenosis, `UNSURE` on its shoulders, near other marks and
+        where unreliable, else 0.
+        """
         lines, reliable = self.survey.profile.lines, self.survey.profile.reliable
         target = np.zeros(len(reliable), int)
         for mark in self.marks:
-            target[norm(lines.points - mark.point_mm) < (0.5 if mark.label == "stenosis" else 0.8) * extent_of(mark) + 1] = UNSURE
+            target[
+                norm(lines.points - mark.point_mm) < (0.5 if mark.label == "stenosis" else 0.8) * extent_of(mark) + 1
+            ] = UNSURE
         for mark in self.marks:
             apart = norm(lines.points - mark.point_mm)
             if mark.label == "stenosis" and mark.certain and apart.min() < 3:
@@ -57,17 +61,23 @@ class Case:
         for mark in (mark for mark in self.marks if mark.label == "aneurysm" and len(target)):
             apart = norm(sacs.points - mark.point_mm)
             target[(apart < 0.6 * extent_of(mark) + 1) & (target == 0)] = UNSURE
-            target[(apart <= max(apart.min(), 0.25 * extent_of(mark))) & (apart < 0.5 * extent_of(mark)) & mark.certain] = 1
+            target[
+                (apart <= max(apart.min(), 0.25 * extent_of(mark))) & (apart < 0.5 * extent_of(mark)) & mark.certain
+            ] = 1
         return target
 
     def to_bytes(self) -> bytes:
         marks = [vars(mark) for mark in self.marks]
-        return tree_bytes(KIND, VERSION, {"id": self.id, "patient": self.patient, "survey": self.survey.to_tree(), "marks": marks})
+        return tree_bytes(
+            KIND, VERSION, {"id": self.id, "patient": self.patient, "survey": self.survey.to_tree(), "marks": marks}
+        )
 
     @classmethod
     def load(cls, path: Path) -> "Case":
         tree, _ = read_tree(path, KIND, VERSION)
-        return cls(tree["id"], tree["patient"], Survey.from_tree(tree["survey"]), [Mark(**mark) for mark in tree["marks"]])
+        return cls(
+            tree["id"], tree["patient"], Survey.from_tree(tree["survey"]), [Mark(**mark) for mark in tree["marks"]]
+        )
 
 
 def _checked(mark: Mark) -> Mark:
@@ -76,7 +86,9 @@ def _checked(mark: Mark) -> Mark:
     return replace(mark, label=word(mark.label))
 
 
-def load_cases(manifest: Path, cache: Path, backend: Backend, progress: Callable[[list[Entry]], Iterable[Entry]] = iter) -> list[Case]:
+def load_cases(
+    manifest: Path, cache: Path, backend: Backend, progress: Callable[[list[Entry]], Iterable[Entry]] = iter
+) -> list[Case]:
     """Surveys are cached in `cache`, and made again only for an input or release that has changed."""
     entries = read_manifest(manifest)
     tables = marks_by_row(manifest, entries)
@@ -92,15 +104,24 @@ def load_cases(manifest: Path, cache: Path, backend: Backend, progress: Callable
         def make() -> Case:
             with naming(entry.scan):
                 found = inputs_at(entry.scan, entry.series)
-                _, tree = tree_of(found, backend) if isinstance(found, Mesh) else first_accepted(found, lambda scan: tree_of(scan, backend))
+                _, tree = (
+                    tree_of(found, backend)
+                    if isinstance(found, Mesh)
+                    else first_accepted(found, lambda scan: tree_of(scan, backend))
+                )
             return Case(entry.id, entry.patient, Survey.of(tree), [])
 
         key = digest(entry.scan.resolve(), stamp(entry.scan), entry.series, gpucad.__version__, FEATURE_VERSION)
-        case = Case(entry.id, entry.patient, cached(cache / f"{key}.h5", make, Case.load, Case.to_bytes).survey, marks(entry))
+        case = Case(
+            entry.id, entry.patient, cached(cache / f"{key}.h5", make, Case.load, Case.to_bytes).survey, marks(entry)
+        )
         lines = case.survey.profile.lines
         for mark in case.marks:
             if (miss := (norm(lines.points - mark.point_mm) - lines.radius).min()) > MAX_MISS_MM + extent_of(mark):
-                raise RefusedError(f"{mark.origin}: the mark lies {miss:.0f} mm from any vessel. Check that it is in this input's frame.")
+                raise RefusedError(
+                    f"{mark.origin}: the mark lies {miss:.0f} mm from any vessel. Check that it is in this "
+                    "input's frame."
+                )
         return case
 
     return by_row(manifest, progress(entries), load)

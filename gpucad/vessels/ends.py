@@ -49,16 +49,28 @@ def free_ends(graph: Graph) -> list[End]:
             # The last steps of a path may bend into a corner of the vessel's end.
             scale = radius + graph.voxel_mm
             centred = min(path.arc[np.argmax(path.rows[:, 3] >= 0.85 * radius)], scale) + 0.4 * scale
-            near, far = np.searchsorted(path.arc, np.minimum([centred, centred + 2.5 * scale], np.array([0.3, 1]) * path.arc[-1]))
+            near, far = np.searchsorted(
+                path.arc, np.minimum([centred, centred + 2.5 * scale], np.array([0.3, 1]) * path.arc[-1])
+            )
             near = min(near, far - 1)
-            ends.append(End(node, path.rows[near, :3], unit(path.rows[near, :3] - path.rows[far, :3]), radius, float(path.arc[near])))
+            ends.append(
+                End(
+                    node,
+                    path.rows[near, :3],
+                    unit(path.rows[near, :3] - path.rows[far, :3]),
+                    radius,
+                    float(path.arc[near]),
+                )
+            )
     return ends
 
 
 def _facing(ends: list[End], voxel_mm: float) -> list[Gap]:
     if len(ends) < 2:
         return []
-    points, outward, radius = (np.array([getattr(end, name) for end in ends]) for name in ("point", "outward", "radius"))
+    points, outward, radius = (
+        np.array([getattr(end, name) for end in ends]) for name in ("point", "outward", "radius")
+    )
     a, b = KDTree(points).query_pairs(MAX_GAP_MM, output_type="ndarray").T
     apart, towards = norm(points[b] - points[a]), unit(points[b] - points[a])
     aims = np.sum(outward[a] * towards, axis=1), -np.sum(outward[b] * towards, axis=1)
@@ -74,7 +86,9 @@ def _ridge(gap: Gap, image: Image) -> np.ndarray | None:
     length, step = float(norm(second.point - first.point)), image.voxel_mm / 2
     t = np.linspace(0, 1, max(int(length / step), 3))[:, None]
     chord = first.point + t * (second.point - first.point)
-    bend = (first.outward + second.outward) - unit(second.point - first.point) * ((first.outward + second.outward) @ unit(second.point - first.point))
+    bend = (first.outward + second.outward) - unit(second.point - first.point) * (
+        (first.outward + second.outward) @ unit(second.point - first.point)
+    )
     curve = chord + 0.5 * length * t * (1 - t) * bend
     reach = min(first.radius, second.radius) + image.voxel_mm
     offsets = (np.indices((15, 15)).reshape(2, -1).T - 7) * (reach / 5)
@@ -82,7 +96,10 @@ def _ridge(gap: Gap, image: Image) -> np.ndarray | None:
     values = ndimage.gaussian_filter1d(image.at(grid), 2, axis=0)
     inner = norm(offsets) <= reach
     contrast = (values - np.percentile(values[:, ~inner], 60, axis=1)[:, None])[:, inner]
-    gain, moves = np.log(contrast.clip(1e-3 * image.levels.contrast)), 0.4 * (norm(offsets[inner, None] - offsets[inner]) / step) ** 2
+    gain, moves = (
+        np.log(contrast.clip(1e-3 * image.levels.contrast)),
+        0.4 * (norm(offsets[inner, None] - offsets[inner]) / step) ** 2,
+    )
     best, choices = gain[0] - moves[inner.sum() // 2], []
     for row in gain[1:]:
         options = best - moves
@@ -108,10 +125,13 @@ def _cut_back(graph: Graph, end: End) -> None:
 
 def bridge_gaps(graph: Graph, image: Image) -> tuple[list[Bridge], list[Gap]]:
     """Join ends along the ridge of the image where it has one. Gives those ridges, and the gaps that have none."""
-    ridges, open_gaps, used = [], [], set()
+    ridges, open_gaps = [], []
+    used: set[int] = set()
     for gap in _facing(free_ends(graph), graph.voxel_mm):
         first, second = gap.ends
-        if {first.node, second.node} & used or (graph.at[first.node] == graph.at[second.node] and graph.at[first.node][0].arc[-1] < MAX_GAP_MM):
+        if {first.node, second.node} & used or (
+            graph.at[first.node] == graph.at[second.node] and graph.at[first.node][0].arc[-1] < MAX_GAP_MM
+        ):
             continue
         used |= {first.node, second.node}
         ridge = None if image.kind == "mask" else _ridge(gap, image)
@@ -135,9 +155,16 @@ def trim_ends(graph: Graph) -> None:
 
 
 def finish_ends(lines: Lines, image: Image) -> tuple[Lines, np.ndarray]:
-    """Run each free end on to a flat end of the lumen, or to the centre of a dome. Also gives, by node, which are domes."""
+    """Run each free end on to a flat end of the lumen, or to the centre of a dome.
+
+    Also gives, by node, which are domes.
+    """
     free = lines.degree == 1
-    tip, inward, domes = lines.ends[free], np.broadcast_to([1, -1], free.shape)[free], np.zeros(lines.nodes.max() + 1, bool)
+    tip, inward, domes = (
+        lines.ends[free],
+        np.broadcast_to([1, -1], free.shape)[free],
+        np.zeros(lines.nodes.max() + 1, bool),
+    )
     if not len(tip):
         return lines, domes
     points, outward = lines.points[tip], lines.tangents[tip] * -inward[:, None]
@@ -145,24 +172,39 @@ def finish_ends(lines: Lines, image: Image) -> tuple[Lines, np.ndarray]:
     wall = image.cast(points, axes, (level, image.voxel_mm / 2, 2 * lines.radius[tip] + 2 * image.voxel_mm, 0), 8)[0]
     radius = np.sort(wall, axis=1)[:, 3].clip(0.3 * image.voxel_mm)
     step = (lines.length / (np.diff(lines.starts) - 1))[lines.branch[tip]]
-    back = (tip + inward * np.ceil(2 * (radius + image.voxel_mm) / step).astype(int)).clip(*lines.ends[lines.branch[tip]].T)
+    back = (tip + inward * np.ceil(2 * (radius + image.voxel_mm) / step).astype(int)).clip(
+        *lines.ends[lines.branch[tip]].T
+    )
     bend = (lines.tangents[tip] - lines.tangents[back]) / (lines.s[tip] - lines.s[back])[:, None]
-    bend *= np.minimum(1, 0.3 / (radius * norm(bend)).clip(1e-9))[:, None] * (np.abs(lines.s[tip] - lines.s[back]) > 2 * radius)[:, None]
+    bend *= (
+        np.minimum(1, 0.3 / (radius * norm(bend)).clip(1e-9))[:, None]
+        * (np.abs(lines.s[tip] - lines.s[back]) > 2 * radius)[:, None]
+    )
 
     def onward(distance: np.ndarray) -> np.ndarray:
         return points[:, None] + distance[..., None] * outward[:, None] + distance[..., None] ** 2 / 2 * bend[:, None]
 
     # Five parallel probes: along the axis, and at 0.6 of the radius, where a dome falls short by 0.2 of it.
     along = np.linspace(0, 1, 40) * (3.5 * radius + 4 * image.voxel_mm)[:, None]
-    places = onward(along)[:, None] + (0.6 * radius[:, None, None] * np.concatenate([0 * axes[:, :1], axes, -axes], axis=1))[:, :, None]
+    places = (
+        onward(along)[:, None]
+        + (0.6 * radius[:, None, None] * np.concatenate([0 * axes[:, :1], axes, -axes], axis=1))[:, :, None]
+    )
     values = image.at(places) - image.levels.background
     inside = np.minimum(values / values[..., :1].clip(1e-6) - 0.5, image.room(places) / image.voxel_mm)
-    reach = (0.5 + 3 * np.minimum.accumulate(inside, axis=2)).clip(0, 1)[..., 1:].sum(axis=2) * along[:, 1:2] + along[:, 1:2] / 2
+    reach = (0.5 + 3 * np.minimum.accumulate(inside, axis=2)).clip(0, 1)[..., 1:].sum(axis=2) * along[:, 1:2] + along[
+        :, 1:2
+    ] / 2
     is_dome = domes[lines.nodes[free]] = reach[:, 0] - np.sort(reach[:, 1:], axis=1)[:, 2:].mean(axis=1) > 0.08 * radius
     further = np.maximum(reach[:, 0], np.median(reach, axis=1)) - is_dome * radius
     added = onward(further.clip(0.01)[:, None] * [0.25, 0.5, 0.75, 1])
     added[inward > 0] = added[inward > 0, ::-1]
     where = np.repeat(tip + (inward < 0), 4)
     starts = lines.starts + 4 * np.cumsum([0, *free.sum(axis=1)])
-    grown = Lines(np.insert(lines.points, where, added.reshape(-1, 3), axis=0), np.insert(lines.radius, where, np.repeat(lines.radius[tip], 4)), starts, lines.nodes)
+    grown = Lines(
+        np.insert(lines.points, where, added.reshape(-1, 3), axis=0),
+        np.insert(lines.radius, where, np.repeat(lines.radius[tip], 4)),
+        starts,
+        lines.nodes,
+    )
     return grown, domes

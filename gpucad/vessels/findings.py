@@ -60,14 +60,26 @@ def opinions(survey: Survey, model: VesselModel, backend: Backend) -> Opinions:
     return Opinions(
         detectors["stenosis"].probability(survey.sections, survey.profile.reliable, backend),
         detectors["aneurysm"].probability(survey.sacs.features, np.ones(len(survey.sacs.radius), bool), backend),
-        *(detectors[kind].probability(survey.branches, branches, backend) for kind in ("long_narrowing", "long_widening")),
+        *(
+            detectors[kind].probability(survey.branches, branches, backend)
+            for kind in ("long_narrowing", "long_widening")
+        ),
     )
 
 
-def _at(survey: Survey, kind: str, row: int, probability: float, figures: dict[str, float], point: np.ndarray | None = None) -> Finding:
+def _at(
+    survey: Survey, kind: str, row: int, probability: float, figures: dict[str, float], point: np.ndarray | None = None
+) -> Finding:
     lines = survey.profile.lines
     place = millimetres(lines.points[row] if point is None else point)
-    return Finding(kind, place, round(float(probability), 4), int(lines.branch[row]), {k: round(float(v), 3) for k, v in figures.items()}, int(row))
+    return Finding(
+        kind,
+        place,
+        round(float(probability), 4),
+        int(lines.branch[row]),
+        {k: round(float(v), 3) for k, v in figures.items()},
+        int(row),
+    )
 
 
 def _aneurysms(survey: Survey, probability: np.ndarray, cut: float) -> Iterator[Finding]:
@@ -77,7 +89,14 @@ def _aneurysms(survey: Survey, probability: np.ndarray, cut: float) -> Iterator[
             same = open_ & (norm(sacs.points - sacs.points[first]) < 1.5 * (sacs.radius + sacs.radius[first]) + 1)
             middle = np.flatnonzero(same)[(sacs.radius * probability)[same].argmax()]
             open_ &= ~same & (norm(sacs.points - sacs.points[middle]) > sacs.size_mm[middle])
-            yield _at(survey, "aneurysm", sacs.nearest[middle], probability[first], {"size_mm": sacs.size_mm[middle]}, sacs.points[middle])
+            yield _at(
+                survey,
+                "aneurysm",
+                sacs.nearest[middle],
+                probability[first],
+                {"size_mm": sacs.size_mm[middle]},
+                sacs.points[middle],
+            )
 
 
 def _stenoses(survey: Survey, probability: np.ndarray, cut: float, aneurysms: list[Finding]) -> Iterator[Finding]:
@@ -107,7 +126,9 @@ def _stenoses(survey: Survey, probability: np.ndarray, cut: float, aneurysms: li
 
 
 def _long_changes(survey: Survey, said: Opinions, cut: float, others: list[Finding]) -> Iterator[Finding]:
-    """A branch that is too wide makes its neighbours look too narrow, so each junction yields its likeliest culprit only."""
+    """A branch that is too wide makes its neighbours look too narrow, so each junction yields its
+    likeliest culprit only.
+    """
     lines, both = survey.profile.lines, np.array([said.long_narrowing, said.long_widening])
     explained = {int(node) for finding in others for node in lines.nodes[finding.branch]}
     for branch in np.argsort(-both.max(axis=0), kind="stable").tolist():
@@ -135,8 +156,17 @@ def occlusions(tree: Tree, survey: Survey) -> Iterator[Finding]:
         apart = norm(lines.points[tips] - np.array([end.point for end in gap.ends])[:, None])
         a, b = tips[apart.argmin(axis=1)]
         width = survey.profile.width[lines.branch[[a, b]]]
-        is_present = np.all(apart.min(axis=1) < 2 * width + 2) and lines.length[lines.branch[[a, b]]].min() > 1.5 * width.min()
+        is_present = (
+            np.all(apart.min(axis=1) < 2 * width + 2) and lines.length[lines.branch[[a, b]]].min() > 1.5 * width.min()
+        )
         is_cut = tree.image.room(lines.points[[a, b]]).min() < tree.image.voxel_mm
         if gap.fit >= 0.75 and is_present and not is_cut and width.min() >= 1.2 * _least_diameter(survey):
             figures = {"length_mm": norm(lines.points[a] - lines.points[b]), "reference_diameter_mm": width.mean()}
-            yield _at(survey, "occlusion", a if width[0] >= width[1] else b, gap.fit, figures, lines.points[[a, b]].mean(axis=0))
+            yield _at(
+                survey,
+                "occlusion",
+                a if width[0] >= width[1] else b,
+                gap.fit,
+                figures,
+                lines.points[[a, b]].mean(axis=0),
+            )

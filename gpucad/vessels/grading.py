@@ -27,7 +27,9 @@ class Grade:
 
 
 def _healthy_side(profile: Profile, rows: np.ndarray, throat: int) -> tuple[int, float, float, bool]:
-    """Going out along `rows`: the shoulder's place, the healthy diameter beyond it, where that is, and if in the same branch."""
+    """Going out along `rows`: the shoulder's place, the healthy diameter beyond it, where that is,
+    and if in the same branch.
+    """
     d, branch = profile.even[rows], profile.lines.branch
     own = (branch[rows] == branch[throat]) & (np.diff(rows, prepend=throat) != 0)
     # The branch speaks for itself if it has stopped widening by its end, or is already as wide as what follows.
@@ -52,7 +54,15 @@ def _throat_area(s: np.ndarray, area: np.ndarray, length_mm: float, blur_mm: flo
     blur_mm = max(blur_mm, np.ptp(s) / 150)
     fine = np.arange(s.min() - 3 * blur_mm, s.max() + 3 * blur_mm, blur_mm / 1.5)
     kernel = np.exp(-0.5 * ((s[:, None] - fine) / blur_mm) ** 2)
-    length, plateau, shift = (axis.reshape(-1, 1) for axis in np.meshgrid(length_mm * np.geomspace(0.45, 1.7, 16), (0, 0.15, 0.35, 0.6), (s[0] + s[-1]) / 2 * np.linspace(0, 1, 7) + np.linspace(-0.5, 0.5, 7) * np.copysign(s[1] - s[0], s[0] + s[-1])))
+    length, plateau, shift = (
+        axis.reshape(-1, 1)
+        for axis in np.meshgrid(
+            length_mm * np.geomspace(0.45, 1.7, 16),
+            (0, 0.15, 0.35, 0.6),
+            (s[0] + s[-1]) / 2 * np.linspace(0, 1, 7)
+            + np.linspace(-0.5, 0.5, 7) * np.copysign(s[1] - s[0], s[0] + s[-1]),
+        )
+    )
     shape = 0.5 + 0.5 * np.cos(np.pi * ((np.abs(2 * (fine - shift) / length) - plateau) / (1 - plateau)).clip(0, 1))
     once, twice = (power @ (kernel / kernel.sum(axis=1, keepdims=True)).T for power in (shape, shape**2))
     least = np.sqrt(area.min())
@@ -70,7 +80,9 @@ def grade(profile: Profile, throat: int, blur_mm: float) -> Grade:
     step, d = profile.step_mm, profile.even
     reach = round(max(24, 6 * profile.width[profile.lines.branch[throat]]) / step)
     up, down = profile.walk(np.array(throat), np.array(1), reach)
-    (before, proximal, behind, own_up), (after, distal, ahead, own_down) = (_healthy_side(profile, rows, throat) for rows in (up, down))
+    (before, proximal, behind, own_up), (after, distal, ahead, own_down) = (
+        _healthy_side(profile, rows, throat) for rows in (up, down)
+    )
     reference = (proximal * ahead + distal * behind) / (ahead + behind)
     reference = min(reference, np.sqrt(MAX_TAPER) * min(proximal, distal))
     if own_up != own_down:  # Across a junction the vessel has another size.

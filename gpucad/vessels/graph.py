@@ -85,11 +85,16 @@ class Graph:
             return np.inf
         junction = path.ends[degrees[0] == 1]
         rows = path.starting_at(junction).rows
-        past_junction = norm(rows[:, :3] - rows[0, :3]).max() + rows[-1, 3] - SPUR_RADII * rows[0, 3] - 3 * self.voxel_mm
+        past_junction = (
+            norm(rows[:, :3] - rows[0, :3]).max() + rows[-1, 3] - SPUR_RADII * rows[0, 3] - 3 * self.voxel_mm
+        )
         if not 0 <= past_junction < 8 * rows[0, 3]:
             return float(past_junction)
         # A spur may also run along the vessel that it leaves, within that vessel's wall.
-        beside, probes = np.vstack([other.rows for other in self.at[junction] if other is not path]), rows[[len(rows) // 2, -1]]
+        beside, probes = (
+            np.vstack([other.rows for other in self.at[junction] if other is not path]),
+            rows[[len(rows) // 2, -1]],
+        )
         clear = (norm(probes[:, None, :3] - beside[:, :3]) - SPUR_RADII * beside[:, 3]).min(axis=1) + probes[:, 3]
         return float(min(past_junction, clear.max() - self.voxel_mm))
 
@@ -104,7 +109,9 @@ class Graph:
     def _is_contact(self, path: Path) -> bool:
         """Whether a path only crosses between two vessels that touch, and that each carry straight on."""
         across = path.rows[-1, :3] - path.rows[0, :3]
-        if path.arc[-1] > 3 * (path.rows[0, 3] + path.rows[-1, 3] + self.voxel_mm) or any(len(self.at[node]) != 3 for node in path.ends):
+        if path.arc[-1] > 3 * (path.rows[0, 3] + path.rows[-1, 3] + self.voxel_mm) or any(
+            len(self.at[node]) != 3 for node in path.ends
+        ):
             return False
         radii = []
         for node in path.ends:

@@ -66,10 +66,15 @@ class Image:
         index = transform(self.to_index, points_mm) + 0.5
         return (np.minimum(index, self.values.shape - index) * self.spacing_mm).min(axis=-1)
 
-    def cast(self, centres: np.ndarray, axes: np.ndarray, settings: tuple[np.ndarray | float, ...], rays: int) -> np.ndarray:
+    def cast(
+        self, centres: np.ndarray, axes: np.ndarray, settings: tuple[np.ndarray | float, ...], rays: int
+    ) -> np.ndarray:
         """`Backend.sample_sections` in planes given in millimetres. `settings` are level, step, limit and window."""
         planes = np.empty((len(centres), 14), np.float32)
-        planes[:, :3], planes[:, 3:9] = transform(self.to_index, centres), (axes.reshape(-1, 3) @ self.to_index[:3, :3].T).reshape(-1, 6)
+        planes[:, :3], planes[:, 3:9] = (
+            transform(self.to_index, centres),
+            (axes.reshape(-1, 3) @ self.to_index[:3, :3].T).reshape(-1, 6),
+        )
         level, step, limit, window = settings
         for column, values in enumerate((level, step, 0.7 * self.voxel_mm, limit, window), 9):
             planes[:, column] = values
@@ -82,14 +87,20 @@ def whole_numbers(voxels: np.ndarray) -> tuple[np.ndarray, float]:
     if not np.isfinite(high - low):
         raise RefusedError("some voxels are NaN or infinite. Give the scan as acquired.")
     if low == high:
-        raise RefusedError(f"the volume is {'empty' if high == 0 else 'uniform'}: every voxel is {high:g}. Give an angiogram or a mask.")
+        raise RefusedError(
+            f"the volume is {'empty' if high == 0 else 'uniform'}: every voxel is {high:g}. Give an angiogram "
+            "or a mask."
+        )
     if voxels.dtype in (np.uint8, np.int16):
         return np.ascontiguousarray(voxels), 1.0
     if voxels.dtype.kind != "f" and max(-low, high) <= MAX_VALUE:
         return np.ascontiguousarray(voxels, np.uint8 if low >= 0 and high < 256 else np.int16), 1.0
     # Values of the size of Hounsfield units keep that size. Others are scaled by a power of two, which loses nothing.
     fits = high - low > 500 and max(-low, high) <= MAX_VALUE
-    out, factor = np.empty(voxels.shape, np.int16), 1.0 if fits else 2.0 ** int(np.floor(np.log2(MAX_VALUE / max(-low, high))))
+    out, factor = (
+        np.empty(voxels.shape, np.int16),
+        1.0 if fits else 2.0 ** int(np.floor(np.log2(MAX_VALUE / max(-low, high)))),
+    )
     thread_map(lambda span: out.__setitem__(span, np.rint(voxels[span] * np.float32(factor))), spans(len(out), 8))
     return out, factor
 

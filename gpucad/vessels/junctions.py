@@ -69,22 +69,37 @@ def junctions_of(lines: Lines, width: np.ndarray) -> list[Junction]:
     for ends in meeting.values():
         parent = max(ends, key=lambda end: (end[1], width[end[0]]))
         children = [branch for branch, side in ends if (branch, side) != parent]
-        found.append(Junction(lines.points[lines.ends[parent]], parent[0], children, sum(side for _, side in ends) != 1))
+        found.append(
+            Junction(lines.points[lines.ends[parent]], parent[0], children, sum(side for _, side in ends) != 1)
+        )
     return found
 
 
 def branch_features(junctions: list[Junction], diameter: np.ndarray, length: np.ndarray) -> Features:
     """Each branch against the bifurcations at its two ends. A side with no measured bifurcation is 0."""
-    names = "has_parent to_parent to_sibling upper_excess upper_inverse_exponent upper_residual has_children to_widest_child lower_excess lower_inverse_exponent lower_residual"
-    table = np.zeros((len(diameter), 11))
+    law_names = ("excess", "inverse_exponent", "residual")
+    names = ["has_parent", "to_parent", "to_sibling", *(f"upper_{name}" for name in law_names)]
+    names += ["has_children", "to_widest_child", *(f"lower_{name}" for name in law_names)]
+    table = np.zeros((len(diameter), len(names)))
     for junction in junctions:
         parent, children = diameter[junction.parent], diameter[junction.children]
         if junction.on_loop or np.isnan(parent + children.sum()):
             continue
         law = junction.exponent(diameter)
-        shared = math.log(np.sum((children / parent) ** 3)) / 3, (law.case == "root") / max(law.exponent or 1, 0.5), 1 if law.residual is None else law.residual
+        shared = (
+            math.log(np.sum((children / parent) ** 3)) / 3,
+            (law.case == "root") / max(law.exponent or 1, 0.5),
+            1 if law.residual is None else law.residual,
+        )
         table[junction.parent, 6:] = 1, math.log(parent / children.max()), *shared
         for i, child in enumerate(junction.children):
-            table[child, :6] = 1, math.log(children[i] / parent), math.log(children[i] / np.delete(children, i).max()), *shared
+            table[child, :6] = (
+                1,
+                math.log(children[i] / parent),
+                math.log(children[i] / np.delete(children, i).max()),
+                *shared,
+            )
     size = np.nan_to_num(diameter, nan=1)
-    return Features.of(dict(zip(names.split(), table.T, strict=True)) | {"log_slenderness": np.log((length / size).clip(0.5, 8))})
+    return Features.of(
+        dict(zip(names, table.T, strict=True)) | {"log_slenderness": np.log((length / size).clip(0.5, 8))}
+    )

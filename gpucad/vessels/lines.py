@@ -64,7 +64,11 @@ class Lines:
     def resampled(self, step_mm: float) -> "Lines":
         counts = np.maximum(np.rint(self.length / step_mm).astype(int) + 1, MIN_POINTS)
         place = run_voxels(0 * counts, counts) * np.repeat(self.length / (counts - 1), counts)
-        rows = interpolate(place + np.repeat(self._running[self.starts[:-1]], counts), self._running, np.column_stack([self.points, self.radius]))
+        rows = interpolate(
+            place + np.repeat(self._running[self.starts[:-1]], counts),
+            self._running,
+            np.column_stack([self.points, self.radius]),
+        )
         return Lines(rows[:, :3], rows[:, 3], np.cumsum([0, *counts]), self.nodes)
 
     def smoothed(self, targets: np.ndarray, weight: np.ndarray, reach_mm: np.ndarray) -> "Lines":

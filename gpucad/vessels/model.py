@@ -28,7 +28,10 @@ class Detector:
     def probability(self, features: Features, rows: np.ndarray, backend: Backend) -> np.ndarray:
         """For the rows of a mask, and 0 for the others."""
         out = np.zeros(len(rows))
-        out[rows] = logistic(self.sigmoid[0] * self.classifier.score(features.select(self.feature_names)[rows], backend) + self.sigmoid[1])
+        out[rows] = logistic(
+            self.sigmoid[0] * self.classifier.score(features.select(self.feature_names)[rows], backend)
+            + self.sigmoid[1]
+        )
         return out
 
 
@@ -40,7 +43,9 @@ class VesselModel:
 
     def to_bytes(self) -> bytes:
         detectors = {kind: vars(one) | {"classifier": one.classifier.to_tree()} for kind, one in self.detectors.items()}
-        return tree_bytes(KIND, VERSION, {"feature_set": FEATURE_VERSION, "detectors": detectors, "provenance": self.provenance})
+        return tree_bytes(
+            KIND, VERSION, {"feature_set": FEATURE_VERSION, "detectors": detectors, "provenance": self.provenance}
+        )
 
     @classmethod
     def load(cls, path: Path) -> "VesselModel":
@@ -48,7 +53,9 @@ class VesselModel:
         try:
             stored = {kind: tree["detectors"][kind] for kind in CLASSIFIED}
             detectors = {
-                kind: Detector(tuple(one["feature_names"]), Classifier.from_tree(one["classifier"]), tuple(one["sigmoid"]))
+                kind: Detector(
+                    tuple(one["feature_names"]), Classifier.from_tree(one["classifier"]), tuple(one["sigmoid"])
+                )
                 for kind, one in stored.items()
             }
             return cls(detectors, tree["provenance"], digest)

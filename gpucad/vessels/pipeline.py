@@ -32,7 +32,12 @@ def inputs_at(path: PathLike, series: str | None = None) -> Iterable[Scan] | Mes
 
 
 def tree_of(
-    source: Scan | Mesh, backend: Backend, kind: str | None = None, units: str | None = None, threshold: float | None = None, roots: Sequence[Sequence[float]] = ()
+    source: Scan | Mesh,
+    backend: Backend,
+    kind: str | None = None,
+    units: str | None = None,
+    threshold: float | None = None,
+    roots: Sequence[Sequence[float]] = (),
 ) -> tuple[Scan, Tree]:
     """The input as a scan in millimetres on the host, and its measured tree."""
     if kind not in (None, "volume", "mask") or units not in (None, *MM_PER_UNIT):
@@ -44,18 +49,28 @@ def tree_of(
         scan = Scan(backend.to_host(source.voxels), scale @ source.affine, source.info)
     for index in scan.info.missing_slices:
         z = transform(scan.affine, np.array([index, 0, 0]))[2]
-        raise RefusedError(f"the slice at z = {z:.1f} mm is missing, and could hide or mimic a stenosis. Export the whole series.")
+        raise RefusedError(
+            f"the slice at z = {z:.1f} mm is missing, and could hide or mimic a stenosis. Export the whole series."
+        )
     return scan, measure_tree(scan.canonical(), backend, kind, threshold, roots)
 
 
 def _flags(tree: Tree, survey: Survey, findings: list[Finding]) -> Iterator[Flag]:
     grave = [f for f in findings if f.kind in ("aneurysm", "occlusion") or f.figures.get("percent_stenosis", 0) >= 50]
     if doubtful := sum(finding.probability < SURE for finding in grave):
-        yield Flag("uncertain_finding", f"{doubtful} finding(s) of weight have a probability under {SURE:g}.", review=True)
+        yield Flag(
+            "uncertain_finding", f"{doubtful} finding(s) of weight have a probability under {SURE:g}.", review=True
+        )
     if (share := tree.sections.reliable.mean()) < FEW_RELIABLE:
-        yield Flag("few_reliable_sections", f"Only {share:.0%} of the sections are one vessel's alone, so findings may be missed.", review=True)
+        yield Flag(
+            "few_reliable_sections",
+            f"Only {share:.0%} of the sections are one vessel's alone, so findings may be missed.",
+            review=True,
+        )
     if survey.profile.width.max() < COARSE_VOXELS * tree.image.voxel_mm:
-        yield Flag("coarse_voxels", f"No vessel is {COARSE_VOXELS:g} voxels wide: too coarse to grade a stenosis.", review=True)
+        yield Flag(
+            "coarse_voxels", f"No vessel is {COARSE_VOXELS:g} voxels wide: too coarse to grade a stenosis.", review=True
+        )
     if tree.bridges:
         yield Flag("bridged_gaps", f"{tree.bridges} gap(s) were bridged along a faint ridge of the image.")
 
@@ -98,7 +113,14 @@ def analyze_vessels(
             "threshold": tree.threshold,
             "voxel_mm": scan.spacing_mm[::-1].round(4).tolist(),
         }
-        result = VesselResult(findings, list(_flags(tree, survey, findings)), device.name, Seconds(), provenance, Detail(scan, tree, survey, said.sections))
+        result = VesselResult(
+            findings,
+            list(_flags(tree, survey, findings)),
+            device.name,
+            Seconds(),
+            provenance,
+            Detail(scan, tree, survey, said.sections),
+        )
         return replace(result, seconds=Seconds(read - started, time.perf_counter() - read))
 
     found = inputs_at(source, series) if isinstance(source, str | os.PathLike) else source

@@ -10,7 +10,13 @@ from gpucad.vessels.lines import Lines
 from gpucad.vessels.sections import Sections
 
 PAPER_SCALE_MM, CONTOUR_SCALE = 1.0, 0.1
-PAPER_FEATURES = ("max_diameter_curvature", "min_diameter_curvature", "area_curvature", "circumference_curvature", "section_curvature")
+PAPER_FEATURES = (
+    "max_diameter_curvature",
+    "min_diameter_curvature",
+    "area_curvature",
+    "circumference_curvature",
+    "section_curvature",
+)
 SIDE = 24
 """Samples on each side of a section: together at least 19 mm, or six diameters."""
 
@@ -28,7 +34,10 @@ class Profile:
 
     @cached_property
     def onward(self) -> np.ndarray:
-        """[2, n]: each point's neighbour upstream and downstream. At a junction the way goes on in the widest branch."""
+        """[2, n]: each point's neighbour upstream and downstream.
+
+        At a junction the way goes on in the widest branch.
+        """
         lines = self.lines
         pointers = np.array([lines.shifted(-1), lines.shifted(1)])
         order = np.argsort(self.width, kind="stable")
@@ -71,7 +80,10 @@ def _curvature(values: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.
 
 
 def _section_curvature(sections: Sections) -> np.ndarray:
-    """How far from a circle each contour is (the paper's equation 10). The rays stand for evenly spaced points of it."""
+    """How far from a circle each contour is (the paper's equation 10).
+
+    The rays stand for evenly spaced points of it.
+    """
     rays = sections.contour.shape[1]
     shift = 2 * np.cos(2 * np.pi * CONTOUR_SCALE * np.arange(rays // 2 + 1)) - 2
     second = sections.contour @ np.fft.irfft(np.fft.rfft(np.eye(rays)) * shift, rays)
@@ -88,7 +100,11 @@ def section_features(profile: Profile, sections: Sections, voxel_mm: float) -> F
         return values[near] + (scale_mm / profile.step_mm - steps) * (values[far] - values[near])
 
     columns = {}
-    for name, raw in zip(PAPER_FEATURES, (sections.max_diameter, sections.min_diameter, sections.area, sections.circumference), strict=False):
+    for name, raw in zip(
+        PAPER_FEATURES,
+        (sections.max_diameter, sections.min_diameter, sections.area, sections.circumference),
+        strict=False,
+    ):
         values = profile.filled(raw, raw)
         columns[name] = _curvature(values, *either_side(values, PAPER_SCALE_MM)) / PAPER_SCALE_MM**2
     columns[PAPER_FEATURES[-1]] = _section_curvature(sections)
@@ -98,14 +114,24 @@ def section_features(profile: Profile, sections: Sections, voxel_mm: float) -> F
     met = profile.walk(own, stride, SIDE)
     sides = d.astype(np.float32)[met]
     ordered = np.sort(sides, axis=1)
-    levels = {"near": sides[:, : SIDE // 4].max(axis=1), "mid": sides[:, : SIDE // 2].max(axis=1), "high": ordered[:, -3], "usual": ordered[:, SIDE // 2]}
+    levels = {
+        "near": sides[:, : SIDE // 4].max(axis=1),
+        "mid": sides[:, : SIDE // 2].max(axis=1),
+        "high": ordered[:, -3],
+        "usual": ordered[:, SIDE // 2],
+    }
     for name, level in levels.items():
-        columns[f"depth_{name}_less"], columns[f"depth_{name}_more"] = 1 - d / level.min(axis=0), 1 - d / level.max(axis=0)
+        columns[f"depth_{name}_less"], columns[f"depth_{name}_more"] = (
+            1 - d / level.min(axis=0),
+            1 - d / level.max(axis=0),
+        )
     reference = levels["high"].min(axis=0)
     tips = np.where(lines.degree[lines.branch] == 1, lines.from_ends, np.inf).min(axis=1)
     columns |= {
         "diameter_against_taper": d / np.sqrt(ordered[:, 3 * SIDE // 4].prod(axis=0)),
-        "roughness": np.log(np.sort(np.abs(np.diff(sides, 2, axis=1)), axis=1)[:, SIDE // 2].mean(axis=0) / reference + 0.003),
+        "roughness": np.log(
+            np.sort(np.abs(np.diff(sides, 2, axis=1)), axis=1)[:, SIDE // 2].mean(axis=0) / reference + 0.003
+        ),
         "reliable_nearby": profile.reliable[met[:, : SIDE // 3]].mean(axis=1).min(axis=0),
         "same_branch_nearby": (lines.branch[met[:, : SIDE // 2]] == lines.branch).mean(axis=1).min(axis=0),
         "to_tip": (tips / reference).clip(max=5),

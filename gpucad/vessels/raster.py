@@ -19,7 +19,11 @@ MAX_RASTER_VOXELS = 400_000_000
 def _welded(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
     """STL repeats every vertex for each of its triangles."""
     low, high = mesh.vertices.min(axis=0), mesh.vertices.max(axis=0)
-    keys = np.rint((mesh.vertices - low) * (2**20 / max((high - low).max(), 1e-30))).astype(np.int64) @ [1 << 42, 1 << 21, 1]
+    keys = np.rint((mesh.vertices - low) * (2**20 / max((high - low).max(), 1e-30))).astype(np.int64) @ [
+        1 << 42,
+        1 << 21,
+        1,
+    ]
     _, first, vertex = np.unique(keys, return_index=True, return_inverse=True)
     faces = vertex[mesh.faces]
     return mesh.vertices[first], faces[np.all(faces != np.roll(faces, 1, axis=1), axis=1)]
@@ -28,17 +32,24 @@ def _welded(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
 def _closed(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, bool]:
     """Triangle corners, with a fan over each open end, and whether the triangles all turn the same way."""
     a, b = faces.ravel(), np.roll(faces, -1, axis=1).ravel()
-    _, edge, uses = np.unique(np.minimum(a, b) * len(vertices) + np.maximum(a, b), return_inverse=True, return_counts=True)
+    _, edge, uses = np.unique(
+        np.minimum(a, b) * len(vertices) + np.maximum(a, b), return_inverse=True, return_counts=True
+    )
     consistent = not np.any(np.bincount(edge, np.sign(a - b))[uses == 2])
     a, b = a[uses[edge] == 1], b[uses[edge] == 1]
     rim = np.unique(components(len(vertices), a, b)[1][a], return_inverse=True)[1]
-    middles = np.stack([np.bincount(rim, column) / np.bincount(rim) for column in (vertices[a] + vertices[b]).T / 2], axis=1)
+    middles = np.stack(
+        [np.bincount(rim, column) / np.bincount(rim) for column in (vertices[a] + vertices[b]).T / 2], axis=1
+    )
     return np.vstack([vertices[faces], np.stack([vertices[b], vertices[a], middles[rim]], axis=1)]), consistent
 
 
 def _crossings(corners: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Where lines along x, at whole y and z, pass through triangles: the line, x, and which way the triangle faces."""
-    low, high = np.ceil(corners[..., 1:].min(axis=1)).astype(int), np.floor(corners[..., 1:].max(axis=1)).astype(int) + 1
+    low, high = (
+        np.ceil(corners[..., 1:].min(axis=1)).astype(int),
+        np.floor(corners[..., 1:].max(axis=1)).astype(int) + 1,
+    )
     sides = high - low
     count = sides.prod(axis=1)
     face, k = np.repeat(np.arange(len(corners)), count), run_voxels(0 * count, count)
@@ -47,7 +58,11 @@ def _crossings(corners: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray, 
     weights = dy[[1, 2, 0]] * dz[[2, 0, 1]] - dy[[2, 0, 1]] * dz[[1, 2, 0]]
     hit = np.flatnonzero((weights.min(axis=0) > 0) | (weights.max(axis=0) < 0))
     weights = weights[:, hit]
-    return z[hit] * rows + y[hit], np.sum(weights * corners[face[hit], :, 0].T, axis=0) / weights.sum(axis=0), np.sign(weights[0])
+    return (
+        z[hit] * rows + y[hit],
+        np.sum(weights * corners[face[hit], :, 0].T, axis=0) / weights.sum(axis=0),
+        np.sign(weights[0]),
+    )
 
 
 def _fill(corners: np.ndarray, consistent: bool, spacing: np.ndarray, margin: int) -> Scan:
@@ -74,7 +89,9 @@ def _fill(corners: np.ndarray, consistent: bool, spacing: np.ndarray, margin: in
     return Scan(volume, axial_affine(spacing[::-1], origin))
 
 
-def rasterise(mesh: Mesh, units: str | None = None, spacing_xyz: tuple[float, ...] | None = None, margin: int = 4) -> Scan:
+def rasterise(
+    mesh: Mesh, units: str | None = None, spacing_xyz: tuple[float, ...] | None = None, margin: int = 4
+) -> Scan:
     """Open ends are capped. Voxels are a fraction of the mean radius unless `spacing_xyz` says otherwise."""
     vertices, faces = _welded(mesh)
     if not len(faces):
@@ -91,9 +108,16 @@ def rasterise(mesh: Mesh, units: str | None = None, spacing_xyz: tuple[float, ..
     if radius < 1e-4 * sides.max():
         raise RefusedError("the surface encloses no lumen. Give the wall of a vessel tree.")
     if (units is None and (sides.max() < MIN_EXTENT_MM or radius < MIN_RADIUS_MM)) or sides.max() > MAX_EXTENT_MM:
-        guess = "not the right unit" if sides.max() > MAX_EXTENT_MM else "perhaps metres" if sides.max() < 1.5 else "perhaps centimetres"
+        guess = (
+            "not the right unit"
+            if sides.max() > MAX_EXTENT_MM
+            else "perhaps metres"
+            if sides.max() < 1.5
+            else "perhaps centimetres"
+        )
         raise RefusedError(
-            f"in {units or 'mm'}, the surface is {sides.max():.3g} mm across with vessels {2 * radius:.2g} mm wide: its unit is "
+            f"in {units or 'mm'}, the surface is {sides.max():.3g} mm across with vessels {2 * radius:.2g} mm "
+            "wide: its unit is "
             f"unclear ({guess}). Say which with --units mm, cm or m."
         )
     size = max(min(radius / 3.5, max(0.35, radius / 12)), np.cbrt(sides.prod() / MAX_RASTER_VOXELS), sides.max() / 4000)

@@ -76,7 +76,10 @@ class VesselResult:
                 "point_mm": millimetres(junction.point),
                 "branches": [junction.parent, *junction.children],
                 "on_loop": junction.on_loop,
-                **{name: asdict(junction.exponent(column)) for name, column in zip(DIAMETERS, tree.diameters.T, strict=True)},
+                **{
+                    name: asdict(junction.exponent(column))
+                    for name, column in zip(DIAMETERS, tree.diameters.T, strict=True)
+                },
             }
             for junction in junctions_of(tree.lines, self.detail.survey.profile.width)
         ]
@@ -84,7 +87,9 @@ class VesselResult:
     def sections(self) -> dict[str, np.ndarray]:
         """The columns of sections.csv. Features and probability are NaN where a section is not reliable."""
         lines, sections, features = self.detail.tree.lines, self.detail.tree.sections, self.detail.survey.sections
-        judged = np.where(sections.reliable[:, None], np.column_stack([features.values, self.detail.probability]), np.nan)
+        judged = np.where(
+            sections.reliable[:, None], np.column_stack([features.values, self.detail.probability]), np.nan
+        )
         return {
             "branch": lines.branch,
             "s_mm": lines.s,

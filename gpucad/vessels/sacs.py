@@ -56,7 +56,9 @@ def find_sacs(tree: Tree, profile: Profile) -> Sacs:
     guess, count = tree.medial.radius[nodes[kept]], len(points)
     settings = (image.at(points) + image.levels.background) / 2, guess / 2.3, REACH * guess
     level, step, limit = (np.repeat(column, len(PLANES)) for column in settings)
-    rays = image.cast(np.repeat(points, len(PLANES), axis=0), np.tile(PLANES, (count, 1, 1)), (level, step, limit, 0), RAYS)[0]
+    rays = image.cast(
+        np.repeat(points, len(PLANES), axis=0), np.tile(PLANES, (count, 1, 1)), (level, step, limit, 0), RAYS
+    )[0]
     rays, directions = rays.reshape(count, len(PLANES), RAYS), (ray_directions(RAYS) @ PLANES).reshape(-1, 3)
     chords = np.sort((rays[..., : RAYS // 2] + rays[..., RAYS // 2 :]).reshape(count, len(PLANES) * RAYS // 2), axis=1)
     rays, radius = rays.reshape(count, len(directions)), (chords[:, 1] / 2).clip(0.7 * guess)
@@ -65,9 +67,24 @@ def find_sacs(tree: Tree, profile: Profile) -> Sacs:
     columns |= {f"ray_{k}": np.log(ordered[:, k].clip(0.05) / radius) for k in (24, 40, 52, 60, 66, 70)}
     columns |= {f"chord_{k}": np.log(chords[:, k].clip(0.05) / radius / 2) for k in (10, 20, 28, 32, 35)}
 
-    # The vessels that run through: reliable sections, but for those of short blind branches, which may be the sac itself.
-    is_stub = (lines.degree.min(axis=1) == 1) & (lines.degree.max(axis=1) > 1) & (lines.length < 2.5 * profile.width + 4)
-    usual = np.median(profile.even[profile.walk(np.arange(len(lines.radius)), np.rint(np.maximum(1.5, profile.width / 2) / profile.step_mm).astype(int).clip(1)[lines.branch], 9)], axis=1) / 2
+    # The vessels that run through: reliable sections, but for those of short blind branches, which may be the sac
+    # itself.
+    is_stub = (
+        (lines.degree.min(axis=1) == 1) & (lines.degree.max(axis=1) > 1) & (lines.length < 2.5 * profile.width + 4)
+    )
+    usual = (
+        np.median(
+            profile.even[
+                profile.walk(
+                    np.arange(len(lines.radius)),
+                    np.rint(np.maximum(1.5, profile.width / 2) / profile.step_mm).astype(int).clip(1)[lines.branch],
+                    9,
+                )
+            ],
+            axis=1,
+        )
+        / 2
+    )
     through = np.flatnonzero(~is_stub[lines.branch])
     through = through if len(through) else np.arange(len(lines.radius))
     search = KDTree(lines.points[through])
@@ -94,13 +111,26 @@ def find_sacs(tree: Tree, profile: Profile) -> Sacs:
         "to_face": (image.room(points) / radius).clip(max=2) if image.kind != "surface" else np.full(count, 2),
     }
     sound = np.flatnonzero(profile.reliable)[::2]
-    distance = np.sqrt(np.maximum(np.sum(points**2, axis=1)[:, None] + np.sum(lines.points[sound] ** 2, axis=1) - 2 * points @ lines.points[sound].T, 0))
-    for name, (inner, outer) in {"within": (0 * radius, 1.2 * radius), "close": (1.5 * radius + 1, 2.5 * radius + 3), "far": (2.5 * radius + 3, 3.5 * radius + 7)}.items():
+    distance = np.sqrt(
+        np.maximum(
+            np.sum(points**2, axis=1)[:, None]
+            + np.sum(lines.points[sound] ** 2, axis=1)
+            - 2 * points @ lines.points[sound].T,
+            0,
+        )
+    )
+    for name, (inner, outer) in {
+        "within": (0 * radius, 1.2 * radius),
+        "close": (1.5 * radius + 1, 2.5 * radius + 3),
+        "far": (2.5 * radius + 3, 3.5 * radius + 7),
+    }.items():
         row, column = np.nonzero((distance >= inner[:, None]) & (distance < outer[:, None]))
         ratio, widest = profile.diameter[sound[column]] / (2 * radius[row]), np.zeros(count)
         np.maximum.at(widest, row, ratio)
         columns[f"widest_{name}"] = widest.clip(max=2)
-        columns[f"as_wide_{name}"] = np.log1p(np.bincount(row, ratio > 0.8, count) * 2 * profile.step_mm / (outer - inner))
+        columns[f"as_wide_{name}"] = np.log1p(
+            np.bincount(row, ratio > 0.8, count) * 2 * profile.step_mm / (outer - inner)
+        )
     # Chords that run out through the neck or along the parent are not the sac's.
     size = np.where(chords < 1.25 * chords[:, 18, None], chords, 0).max(axis=1, initial=0)
     return Sacs(points, radius, size, nearest, Features.of(columns))

@@ -29,7 +29,9 @@ class Sections:
     is_round: np.ndarray
     """Whether the outline is that of one vessel, wherever along the branch it lies."""
     blur_mm: np.ndarray
-    """The image's blur, as the standard deviation that the edge's slope gives; NaN where the lumen is too thin to say."""
+    """The image's blur, as the standard deviation that the edge's slope gives; NaN where the lumen
+    is too thin to say.
+    """
 
     @property
     def diameter(self) -> np.ndarray:
@@ -45,11 +47,18 @@ def _harmonics(rays: int, orders: int) -> np.ndarray:
     return np.fft.irfft(np.fft.rfft(np.eye(rays))[:, : orders + 1], rays)
 
 
-def _contours(lines: Lines, image: Image, rays: int, window_mm: float) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """Planes, ray samples, peak values, and whether each outline is a plain closed oval. The edge lies at half of the peak."""
+def _contours(
+    lines: Lines, image: Image, rays: int, window_mm: float
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """Planes, ray samples, peak values, and whether each outline is a plain closed oval.
+
+    The edge lies at half of the peak.
+    """
     levels, voxel = image.levels, image.voxel_mm
     peak = image.at(lines.points).astype(np.float64)
-    peak = np.maximum((peak + np.median(peak[np.array([lines.shifted(k) for k in (-1, 0, 1)])], axis=0)) / 2, levels.at(0.03))
+    peak = np.maximum(
+        (peak + np.median(peak[np.array([lines.shifted(k) for k in (-1, 0, 1)])], axis=0)) / 2, levels.at(0.03)
+    )
     size = np.maximum(lines.radius, lines.radius[np.array([lines.shifted(k) for k in (-2, 2)])].max(axis=0))
     axes, limit = across(lines.tangents), 3 * size + 3 * voxel
     step = np.maximum(0.6 * voxel, np.minimum(lines.radius / 2.4, 2.7 * voxel))
@@ -68,7 +77,9 @@ def _without_leaks(radii: np.ndarray, plain: np.ndarray, voxel_mm: float) -> tup
     ordered, rays = np.sort(radii, axis=1), radii.shape[1]
     middle = ordered[:, rays // 2 - 1, None]
     touching = ~plain & (ordered[:, 2 * rays // 3 - 1] < 1.5 * ordered[:, 0] + 0.3 * voxel_mm)
-    return np.where(~plain[:, None] & (radii > 1.25 * middle), np.where(touching[:, None], 1.05, 1.25) * middle, radii), touching
+    return np.where(
+        ~plain[:, None] & (radii > 1.25 * middle), np.where(touching[:, None], 1.05, 1.25) * middle, radii
+    ), touching
 
 
 def _in_junction(lines: Lines) -> np.ndarray:
@@ -100,8 +111,12 @@ def centred(lines: Lines, image: Image, step_mm: float) -> Lines:
     return lines.smoothed(targets, trust.clip(0.03), 0.45 * lines.radius + image.voxel_mm).resampled(step_mm)
 
 
-def _full_brightness(lines: Lines, inner: np.ndarray, peak: np.ndarray, resolved: np.ndarray, image: Image) -> np.ndarray:
-    """What the lumen would read with no blur: its own inner value where it is wide, and otherwise that of the vessel nearby."""
+def _full_brightness(
+    lines: Lines, inner: np.ndarray, peak: np.ndarray, resolved: np.ndarray, image: Image
+) -> np.ndarray:
+    """What the lumen would read with no blur: its own inner value where it is wide, and otherwise
+    that of the vessel nearby.
+    """
     step = lines.length.sum() / len(inner)
     wide = np.where(resolved, inner, 0)
     near = np.array([lines.shifted(k) for k in range(-3, 4)])
@@ -109,7 +124,9 @@ def _full_brightness(lines: Lines, inner: np.ndarray, peak: np.ndarray, resolved
     offsets = np.unique(np.rint(np.linspace(-1, 1, 29) * BRIGHTNESS_REACH_MM / step).astype(int))
     far = np.array([lines.shifted(k) for k in offsets])
     count = resolved[far].sum(axis=0)
-    nearby = np.where(count > 0, wide[far].sum(axis=0) / count.clip(1), np.sort(peak[far], axis=0)[-max(len(far) // 6, 1)])
+    nearby = np.where(
+        count > 0, wide[far].sum(axis=0) / count.clip(1), np.sort(peak[far], axis=0)[-max(len(far) // 6, 1)]
+    )
     return np.where(resolved, own, np.maximum(nearby, peak))
 
 
@@ -125,7 +142,9 @@ def measure(lines: Lines, image: Image) -> Sections:
     if image.kind == "volume":
         dark = np.median(outer, axis=1)
         dark = np.median(dark[np.array([lines.shifted(k) for k in range(-4, 5)])], axis=0)
-        full = np.maximum(_full_brightness(lines, inner.mean(axis=1), peak, resolved, image), dark + 0.05 * levels.contrast)
+        full = np.maximum(
+            _full_brightness(lines, inner.mean(axis=1), peak, resolved, image), dark + 0.05 * levels.contrast
+        )
     start, stop = (radii - window).clip(0), radii + window
     squared = start**2 + (2 * flux - dark[:, None] * (stop**2 - start**2)) / (full - dark)[:, None]
     # Rays that end in a neighbour have too much flux, and follow the others.

@@ -38,7 +38,9 @@ class Pieces:
     @classmethod
     def of(cls, image: Image, threshold: float) -> "Pieces":
         runs = image.backend.label(image.on_device, int(np.clip(np.ceil(threshold), -32767, 32767)))
-        start, stop, piece, piece_object = map(image.backend.to_host, (runs.start, runs.stop, runs.piece, runs.piece_object))
+        start, stop, piece, piece_object = map(
+            image.backend.to_host, (runs.start, runs.stop, runs.piece, runs.piece_object)
+        )
         return cls(start, stop, piece_object[piece], np.bincount(piece_object[piece], stop - start, runs.objects))
 
     def at(self, index: np.ndarray) -> np.ndarray:
@@ -46,10 +48,10 @@ class Pieces:
         run = np.searchsorted(self.start, index.astype(self.start.dtype), "right") - 1
         return np.where(index < np.append(self.stop, 0)[run], np.append(self.owner, 0)[run], len(self.voxels))
 
-    def tubular(self, seeds: Seeds, image: Image) -> np.ndarray:
+    def tubular(self, seeds: Seeds, image: Image, least: float = MIN_TUBULAR_SHARE) -> np.ndarray:
         """Whether enough of each object is the middle of a tube. Plates and lumps have next to none."""
         explained = np.bincount(self.at(seeds.index), seeds.mm3, len(self.voxels) + 1)[:-1]
-        return explained > MIN_TUBULAR_SHARE * self.voxels * image.spacing_mm.prod()
+        return explained > least * self.voxels * image.spacing_mm.prod()
 
     def index(self, kept: np.ndarray) -> np.ndarray:
         return run_voxels(self.start[kept[self.owner]], self.stop[kept[self.owner]])
@@ -58,14 +60,19 @@ class Pieces:
 def _listed(pieces: Pieces, kept: np.ndarray, image: Image) -> Voxels:
     kept = kept & (pieces.voxels >= MIN_PIECE_VOXELS)
     if (count := int(pieces.voxels[kept].sum())) > MAX_LUMEN_VOXELS:
-        raise RefusedError(f"the lumen has {count:,} voxels, past the limit of {MAX_LUMEN_VOXELS:,}. Crop or coarsen the volume.")
+        raise RefusedError(
+            f"the lumen has {count:,} voxels, past the limit of {MAX_LUMEN_VOXELS:,}. Crop or coarsen the volume."
+        )
     if not count or (image.kind == "volume" and count > MAX_LUMEN_SHARE * image.values.size):
         raise RefusedError(NOT_VASCULAR.format("nothing in it is shaped like a tube"))
     return Voxels(pieces.index(kept), image.values.shape)
 
 
 def _without_bone(image: Image, seeds: Seeds) -> tuple[Image, np.ndarray]:
-    """Blank whatever is large, brighter than blood and, except in CT, not a tube, with its blurred rim. Gives the blanked voxels too."""
+    """Blank whatever is large, brighter than blood and, except in CT, not a tube, with its blurred rim.
+
+    Gives the blanked voxels too.
+    """
     levels, is_ct = image.levels, is_plain_ct(image.values)
     pieces = Pieces.of(image, min(levels.at(BONE), levels.lumen + BONE_ABOVE_HU) if is_ct else levels.at(BONE))
     bone = (~pieces.tubular(seeds, image) | is_ct) & (pieces.voxels * image.spacing_mm.prod() > MIN_BONE_MM3)
@@ -74,7 +81,9 @@ def _without_bone(image: Image, seeds: Seeds) -> tuple[Image, np.ndarray]:
         return image, blank
     blank.ravel()[pieces.index(bone)] = True
     for step in range(BONE_RIM_VOXELS):
-        source = blank.copy() if step else blank  # The first step is a cube and the others crosses, which is nearly round.
+        source = (
+            blank.copy() if step else blank
+        )  # The first step is a cube and the others crosses, which is nearly round.
         for axis in range(3):
             into, old = blank.swapaxes(0, axis), source.swapaxes(0, axis)
             into[1:] |= old[:-1]
@@ -102,7 +111,9 @@ def _threshold(image: Image, seeds: Seeds) -> tuple[Image, Pieces, np.ndarray]:
         if brighter:
             return brighter
         seeds = clear.where(~in_lumps)
-    raise RefusedError(NOT_VASCULAR.format("nothing in it is shaped like a tube, or the vessels cannot be parted from bone or tissue"))
+    raise RefusedError(
+        NOT_VASCULAR.format("nothing in it is shaped like a tube, or the vessels cannot be parted from bone or tissue")
+    )
 
 
 def _above(image: Image, seeds: Seeds) -> tuple[Image, Pieces, np.ndarray] | None:
@@ -110,9 +121,11 @@ def _above(image: Image, seeds: Seeds) -> tuple[Image, Pieces, np.ndarray] | Non
     weight = seeds.mm3 * (seeds.value - seeds.around).clip(0) ** 2
     for share in (0.45, 0.6, 0.75):
         pieces = Pieces.of(image, image.levels.at(share))
-        tubular = pieces.tubular(seeds, image)
-        if weight[np.append(tubular, False)[pieces.at(seeds.index)]].sum() > weight.sum() / 2:
-            return image, pieces, tubular
+        if (
+            weight[np.append(pieces.tubular(seeds, image, 4 * MIN_TUBULAR_SHARE), False)[pieces.at(seeds.index)]].sum()
+            > weight.sum() / 2
+        ):
+            return image, pieces, pieces.tubular(seeds, image)
     return None
 
 
@@ -139,7 +152,9 @@ def _refined(band: Voxels, image: Image) -> Voxels:
     return band.where(level_set >= 0)
 
 
-def segment(scan: Scan, kind: str | None, threshold: float | None, backend: Backend) -> tuple[Image, Voxels, float | None]:
+def segment(
+    scan: Scan, kind: str | None, threshold: float | None, backend: Backend
+) -> tuple[Image, Voxels, float | None]:
     """The image to measure in, the lumen, and the threshold that was used, in the scan's own values."""
     values, factor = (scan.voxels, 1.0) if kind == "surface" else whole_numbers(scan.voxels)
     if kind == "surface":

@@ -53,7 +53,10 @@ def medial_graph(lumen: Voxels, image: Image) -> Medial:
         other = node.take(row)
         mine = np.flatnonzero((other != node[:-1]) & (other >= 0))
         a, b = node.take(mine).astype(np.int64), other.take(mine)
-        keys.append((np.minimum(a, b) * nodes + np.maximum(a, b)) << 12 | np.minimum(width.take(mine), width.take(row.take(mine))))
+        keys.append(
+            (np.minimum(a, b) * nodes + np.maximum(a, b)) << 12
+            | np.minimum(width.take(mine), width.take(row.take(mine)))
+        )
     crossings = np.sort(np.concatenate(keys))
     crossings = crossings[np.diff(crossings >> 12, append=-1) != 0]
     edges, neck = np.array(np.divmod(crossings >> 12, nodes), np.int32), (crossings & 4095) * (radius.max() / 4095)
@@ -141,7 +144,7 @@ def _closures(medial: Medial, matrix: csr_array, parent: np.ndarray, voxel_mm: f
         others, reach = points[ends[:, which]], 2 * (radius[a] + radius[b] + 2 * voxel_mm)
         to_a, to_b = norm(others - points[a]), norm(others - points[b])
         which = which[np.minimum(np.maximum(to_a[0], to_b[1]), np.maximum(to_a[1], to_b[0])) > reach]
-    return edges  # type: ignore[return-value]
+    return edges
 
 
 def skeleton_edges(medial: Medial, voxel_mm: float) -> np.ndarray:

@@ -42,7 +42,9 @@ def wall_of(tree: Tree) -> Mesh:
             triangles.append(faces + count)
             count += len(vertices)
     points = np.vstack(parts)
-    _, first, vertex = np.unique(np.rint(points * 4).astype(np.int64) @ [1 << 40, 1 << 20, 1], return_index=True, return_inverse=True)
+    _, first, vertex = np.unique(
+        np.rint(points * 4).astype(np.int64) @ [1 << 40, 1 << 20, 1], return_index=True, return_inverse=True
+    )
     faces, points = vertex[np.vstack(triangles)], transform(tree.image.affine, points[first] + low)
     corners = points[faces] - points.mean(axis=0)
     if np.sum(corners[:, 0] * np.cross(corners[:, 1], corners[:, 2])) < 0:

@@ -50,11 +50,16 @@ class Survey:
     def to_tree(self) -> Arrays:
         lines = {name: getattr(self.profile.lines, name) for name in ("points", "radius", "starts", "nodes")}
         profile = {name: getattr(self.profile, name) for name in ("diameter", "reliable", "width")}
-        tables = {"sections": vars(self.sections), "branches": vars(self.branches), "sacs": vars(self.sacs) | {"features": vars(self.sacs.features)}}
+        tables = {
+            "sections": vars(self.sections),
+            "branches": vars(self.branches),
+            "sacs": vars(self.sacs) | {"features": vars(self.sacs.features)},
+        }
         return vars(self) | tables | {"profile": profile | {"lines": lines}}
 
     @classmethod
     def from_tree(cls, tree: Arrays) -> "Survey":
         profile = Profile(**tree["profile"] | {"lines": Lines(**tree["profile"]["lines"])})
         sacs = Sacs(**tree["sacs"] | {"features": Features.from_tree(tree["sacs"]["features"])})
-        return cls(**tree | {"profile": profile, "sacs": sacs} | {name: Features.from_tree(tree[name]) for name in ("sections", "branches")})
+        sections, branches = (Features.from_tree(tree[name]) for name in ("sections", "branches"))
+        return cls(profile, sections, tree["blur_mm"], tree["voxel_mm"], sacs, tree["branch_diameter"], branches)

@@ -22,7 +22,7 @@ from gpucad.vessels.sections import Sections, centred, measure, roughly_smoothed
 from gpucad.vessels.segment import NOT_VASCULAR, segment
 from gpucad.vessels.skeleton import Medial, medial_graph, skeleton_edges
 
-MIN_ROUND_SHARE, MIN_LENGTH_IN_RADII = 0.25, 3.0
+MIN_ROUND_SHARE, MIN_LENGTH_IN_RADII = 0.5, 3.0
 MIN_ROUND_OVERALL, MIN_RUN_IN_DIAMETERS = 0.66, 3.0
 MAX_ROOT_MISS_MM = 20.0
 VOXEL_RANGE_MM = (0.005, 6.0)
@@ -46,14 +46,23 @@ class Tree:
     bridges: int
 
     @cached_property
+    def pieces(self) -> np.ndarray:
+        """The connected piece of each branch."""
+        return _pieces(self.lines)
+
+    @cached_property
     def diameters(self) -> np.ndarray:
         return branch_diameters(self.lines, self.sections)
 
 
 def branch_diameters(lines: Lines, sections: Sections) -> np.ndarray:
-    """[branches, 3]: means of the largest, smallest and mean diameter over reliable sections; NaN where there are none."""
+    """[branches, 3]: means of the largest, smallest and mean diameter over reliable sections; NaN
+    where there are none.
+    """
     counts = np.bincount(lines.branch, sections.reliable)
-    largest, smallest = (np.bincount(lines.branch, d * sections.reliable) for d in (sections.max_diameter, sections.min_diameter))
+    largest, smallest = (
+        np.bincount(lines.branch, d * sections.reliable) for d in (sections.max_diameter, sections.min_diameter)
+    )
     return np.stack([largest, smallest, (largest + smallest) / 2], axis=1) / np.where(counts, counts, np.nan)[:, None]
 
 
@@ -73,27 +82,47 @@ def _vessel_branches(lines: Lines, sections: Sections, image: Image) -> np.ndarr
     of_point, step = piece[lines.branch], (lines.length / np.diff(lines.starts))[lines.branch]
     length, round_length = np.bincount(of_point, step), np.bincount(of_point, step * sections.is_round)
     is_long = length**2 > MIN_LENGTH_IN_RADII * np.bincount(of_point, step * lines.radius)
-    is_vessel = is_long & (round_length > MIN_ROUND_SHARE * length) & (np.bincount(of_point, sections.is_round) >= 5)
-    longest = np.bincount(lines.branch, step * sections.is_round / sections.diameter.clip(2 * image.voxel_mm))[is_vessel[piece]]
+    is_vessel = (
+        is_long
+        & (round_length > (MIN_ROUND_SHARE if image.kind == "volume" else MIN_ROUND_SHARE / 2) * length)
+        & (np.bincount(of_point, sections.is_round) >= 5)
+    )
+    longest = np.bincount(lines.branch, step * sections.is_round / sections.diameter.clip(2 * image.voxel_mm))[
+        is_vessel[piece]
+    ]
     if not is_vessel.any() or (image.kind == "volume" and longest.max() < MIN_RUN_IN_DIAMETERS):
         raise RefusedError(NOT_VASCULAR.format("nothing in it is long and round like a vessel"))
-    if image.kind == "volume" and round_length[is_vessel].sum() < MIN_ROUND_OVERALL * length[is_vessel].sum():
-        raise RefusedError(NOT_VASCULAR.format("what is bright in it is mostly not round, like bone, or vessels that cannot be parted from it"))
+    if image.kind == "volume" and round_length[is_long].sum() < MIN_ROUND_OVERALL * length[is_long].sum():
+        raise RefusedError(
+            NOT_VASCULAR.format(
+                "what is bright in it is mostly not round, like bone, or vessels that cannot be parted from it"
+            )
+        )
     # In a mask or a surface, the user has already said that all of it is vessel.
     return np.flatnonzero(is_vessel[piece] | (image.kind != "volume"))
 
 
-def _find_roots(lines: Lines, width: np.ndarray, is_measured: np.ndarray, domes: np.ndarray, given: Sequence[Sequence[float]]) -> np.ndarray:
-    """Each piece's widest open end, and any other wide one that feeds its junction. A given point overrides its piece's."""
+def _find_roots(
+    lines: Lines, width: np.ndarray, is_measured: np.ndarray, domes: np.ndarray, given: Sequence[Sequence[float]]
+) -> np.ndarray:
+    """Each piece's widest open end, and any other wide one that feeds its junction.
+
+    A given point overrides its piece's.
+    """
     piece, free, node = np.repeat(_pieces(lines), 2), lines.degree.ravel() == 1, lines.nodes.ravel()
     near_end = lines.from_ends < np.minimum(10 * width, 0.5 * lines.length)[lines.branch, None] + 1e-6
-    at_end = np.stack([np.bincount(lines.branch, lines.radius * near) / np.bincount(lines.branch, near) for near in near_end.T], axis=1)
+    at_end = np.stack(
+        [np.bincount(lines.branch, lines.radius * near) / np.bincount(lines.branch, near) for near in near_end.T],
+        axis=1,
+    )
     # A short blind branch may be an aneurysm, however wide.
     stub = np.repeat((lines.length / (3 * width)).clip(0.3, 1), 2) ** (0.3 + 0.7 * domes[node])
     size = np.repeat(width, 2) * (at_end / at_end.mean(axis=1, keepdims=True)).ravel()
     # A trunk that fades away has no clean end. The end of it that feeds the least then stands in for one.
     fed = (np.bincount(node, np.repeat(width**3 * is_measured, 2))[node] / np.repeat(width, 2) ** 3 - 1).clip(0)
-    merit = size * np.where(free, stub * (1 - 0.08 * domes[node]), 0.7 * np.repeat(is_measured, 2) / (1 + 3 * fed) + 1e-3)
+    merit = size * np.where(
+        free, stub * (1 - 0.08 * domes[node]), 0.7 * np.repeat(is_measured, 2) / (1 + 3 * fed) + 1e-3
+    )
     best, widest = np.zeros(piece.max() + 1), np.zeros(node.max() + 1)
     np.maximum.at(best, piece, merit)
     np.maximum.at(widest, node, np.repeat(width, 2))
@@ -104,7 +133,10 @@ def _find_roots(lines: Lines, width: np.ndarray, is_measured: np.ndarray, domes:
     for point in given:
         apart = norm(lines.points - np.array(point))
         if apart.min() > MAX_ROOT_MISS_MM:
-            raise RefusedError(f"the root {tuple(point)} lies {apart.min():.0f} mm from any vessel. Give a point in one, in LPS millimetres.")
+            raise RefusedError(
+                f"the root {tuple(point)} lies {apart.min():.0f} mm from any vessel. Give a point in one, in "
+                "LPS millimetres."
+            )
         branch = lines.branch[apart.argmin()]
         asked.append(2 * branch + int(np.argmin(lines.from_ends[apart.argmin()] + 1e6 * (lines.degree[branch] > 1))))
     chosen &= ~np.isin(piece, piece[asked])
@@ -123,12 +155,19 @@ def _towards_root(lines: Lines, width: np.ndarray, roots: np.ndarray) -> np.ndar
 
 
 def measure_tree(
-    scan: Scan, backend: Backend, kind: str | None = None, threshold: float | None = None, roots: Sequence[Sequence[float]] = ()
+    scan: Scan,
+    backend: Backend,
+    kind: str | None = None,
+    threshold: float | None = None,
+    roots: Sequence[Sequence[float]] = (),
 ) -> Tree:
     """`scan` is in canonical order, on the host."""
     if not VOXEL_RANGE_MM[0] <= scan.spacing_mm.min() <= scan.spacing_mm.max() <= VOXEL_RANGE_MM[1]:
         sizes = " x ".join(f"{size:.3g}" for size in scan.spacing_mm[::-1])
-        raise RefusedError(f"the voxels are {sizes} mm, outside {VOXEL_RANGE_MM[0]} to {VOXEL_RANGE_MM[1]:g} mm. Check the header, or give --units.")
+        raise RefusedError(
+            f"the voxels are {sizes} mm, outside {VOXEL_RANGE_MM[0]} to {VOXEL_RANGE_MM[1]:g} mm. Check the "
+            "header, or give --units."
+        )
     image, lumen, used = segment(scan, kind, threshold, backend)
     medial = medial_graph(lumen, image)
     graph = Graph.of(medial, skeleton_edges(medial, image.voxel_mm), image.voxel_mm)
@@ -139,7 +178,10 @@ def measure_tree(
     if not paths:
         raise RefusedError(NOT_VASCULAR.format("nothing in it is long and round like a vessel"))
 
-    rows, (names, nodes) = np.vstack([path.rows for path in paths]), np.unique([path.ends for path in paths], return_inverse=True)
+    rows, (names, nodes) = (
+        np.vstack([path.rows for path in paths]),
+        np.unique([path.ends for path in paths], return_inverse=True),
+    )
     lines = Lines(rows[:, :3], rows[:, 3], np.cumsum([0, *(len(path.rows) for path in paths)]), nodes.reshape(-1, 2))
     step = max(min(0.5, 1.7 * image.voxel_mm), 0.6 * image.voxel_mm)
     lines, domes = finish_ends(centred(roughly_smoothed(lines, image, step), image, step), image)
@@ -148,7 +190,11 @@ def measure_tree(
     kept = _vessel_branches(lines, sections, image)
     index = lumen.index
     if image.kind == "volume":
-        pieces = medial.piece[np.concatenate([names[lines.nodes[kept].ravel()], [node for ridge in ridges for node in ridge.nodes]]).astype(int)]
+        pieces = medial.piece[
+            np.concatenate(
+                [names[lines.nodes[kept].ravel()], [node for ridge in ridges for node in ridge.nodes]]
+            ).astype(int)
+        ]
         index = index[np.isin(medial.piece, pieces)[medial.node_of_voxel]]
     for ridge in ridges:
         cells = np.rint(transform(image.to_index, ridge.points)).astype(int)

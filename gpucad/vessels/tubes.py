@@ -54,7 +54,9 @@ def is_plain_ct(values: np.ndarray) -> bool:
 
 
 def _ridge_cells(level: np.ndarray, cell_mm: np.ndarray, least: float) -> tuple[np.ndarray, np.ndarray, float]:
-    """Cells where the image curves down in two directions and not in the third, what lies round them, and their share."""
+    """Cells where the image curves down in two directions and not in the third, what lies round
+    them, and their share.
+    """
     level = np.pad(level, 2, mode="edge")
     inner, strides = level[2:-2, 2:-2, 2:-2], np.array(level.strides) // level.itemsize
 
@@ -62,7 +64,10 @@ def _ridge_cells(level: np.ndarray, cell_mm: np.ndarray, least: float) -> tuple[
         part, count = level[span.start : span.stop + 4], 0
         centre = inner[span] - np.int16(least)
         for axis in range(3):
-            before, after = (part[tuple(slice(2 + k * (a == axis), 2 + k * (a == axis) + n) for a, n in enumerate(centre.shape))] for k in (-2, 2))
+            before, after = (
+                part[tuple(slice(2 + k * (a == axis), 2 + k * (a == axis) + n) for a, n in enumerate(centre.shape))]
+                for k in (-2, 2)
+            )
             count = count + (centre > np.maximum(before, after)).view(np.int8)
         z, y, x = np.unravel_index(np.flatnonzero(count >= 2), centre.shape)
         return (z + span.start + 2) * strides[0] + (y + 2) * strides[1] + x + 2
@@ -74,11 +79,16 @@ def _ridge_cells(level: np.ndarray, cell_mm: np.ndarray, least: float) -> tuple[
     stencils = np.array([[0.25, 0.5, 0.25], [-0.5, 0, 0.5], [1, -2, 1]], np.float32)
 
     def derivative(*orders: int) -> np.ndarray:
-        kernel = np.einsum("i,j,k->ijk", *stencils[list(orders)]).ravel() / np.prod((cell_mm / cell_mm.mean()) ** orders)
+        kernel = np.einsum("i,j,k->ijk", *stencils[list(orders)]).ravel() / np.prod(
+            (cell_mm / cell_mm.mean()) ** orders
+        )
         return kernel.astype(np.float32) @ cube.reshape(27, -1)
 
-    zz, yy, xx, zy, zx, yx = (derivative(*o) for o in ((2, 0, 0), (0, 2, 0), (0, 0, 2), (1, 1, 0), (1, 0, 1), (0, 1, 1)))
-    # The Hessian's invariants stand in for its eigenvalues: 1/4 and 0 for a tube, 0 and 0 for a plate, 1/3 and 1/27 for a ball.
+    zz, yy, xx, zy, zx, yx = (
+        derivative(*o) for o in ((2, 0, 0), (0, 2, 0), (0, 0, 2), (1, 1, 0), (1, 0, 1), (0, 1, 1))
+    )
+    # The Hessian's invariants stand in for its eigenvalues: 1/4 and 0 for a tube, 0 and 0 for a plate, 1/3 and 1/27 for
+    # a ball.
     trace = np.minimum(zz + yy + xx, -1e-3)
     second = (zz * yy + zz * xx + yy * xx - zy**2 - zx**2 - yx**2) / trace**2
     third = (zz * (yy * xx - yx**2) - zy * (zy * xx - yx * zx) + zx * (zy * yx - yy * zx)) / trace**3

@@ -23,7 +23,10 @@ class Voxels:
 
     @cached_property
     def neighbours(self) -> np.ndarray:
-        """int32 [26, n + 1]: each voxel's neighbours by their place in the list. `n` stands for any voxel outside it."""
+        """int32 [26, n + 1]: each voxel's neighbours by their place in the list.
+
+        `n` stands for any voxel outside it.
+        """
         count, (_, ny, nx) = len(self), self.shape
         framed = self.index + self.index // nx + self.index // (ny * nx) * (nx + 1)  # So that neighbours never wrap.
         padded = np.append(framed, [-1] * 3)
@@ -53,7 +56,9 @@ class Voxels:
         """The largest of each voxel's value and its neighbours', along each axis in turn."""
         values = np.append(values, values.min())
         for row in AXES:
-            values = np.maximum(values, np.maximum(values.take(self.neighbours[row]), values.take(self.neighbours[row + 13])))
+            values = np.maximum(
+                values, np.maximum(values.take(self.neighbours[row]), values.take(self.neighbours[row + 13]))
+            )
         return values[:-1]
 
     def depths(self, spacing_mm: np.ndarray) -> np.ndarray:

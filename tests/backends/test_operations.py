@@ -14,7 +14,9 @@ SHAPES = [(1, 1, 1), (1, 1, 70), (3, 70, 1), (40, 2, 2), (2, 3, 31), (3, 16, 32)
 
 def speckled(shape, density, seed=0):
     rng = np.random.default_rng(seed)
-    return np.where(rng.random(shape) < density, rng.integers(130, 140, shape), rng.integers(-2000, 130, shape)).astype("i2")
+    return np.where(rng.random(shape) < density, rng.integers(130, 140, shape), rng.integers(-2000, 130, shape)).astype(
+        "i2"
+    )
 
 
 @pytest.mark.parametrize("shape", SHAPES)
@@ -51,14 +53,18 @@ def test_sums_that_wrap_and_boxes_too_large_for_32_bits(cpu):
     volume = np.full((20, 300, 300), 3071, np.int16)
     check_boxes(cpu, volume)
     whole = Boxes.of([[(np.array([[0, 20], [0, 300], [0, 300]]), 1.0)]])
-    assert cpu.box_features(cpu.integral_volume(volume), volume.shape, np.zeros((1, 3), int), whole) == pytest.approx(3071)
+    assert cpu.box_features(cpu.integral_volume(volume), volume.shape, np.zeros((1, 3), int), whole) == pytest.approx(
+        3071
+    )
 
 
 @pytest.mark.parametrize("count", [0, 1, 60])
 def test_derivatives_are_bit_identical(cpu, cuda, count):
     volume, boxes = speckled((9, 40, 45), 0.3), derivative_boxes((3.0, 0.7, 0.6))
     points = np.random.default_rng(3).integers(volume.shape, size=(count, 3))
-    ours, theirs = (b.box_features(b.integral_volume(b.upload(volume)), volume.shape, points, boxes) for b in (cuda, cpu))
+    ours, theirs = (
+        b.box_features(b.integral_volume(b.upload(volume)), volume.shape, points, boxes) for b in (cuda, cpu)
+    )
     assert ours.shape == (count, 50)
     np.testing.assert_array_equal(ours, theirs)
 
@@ -69,8 +75,12 @@ def test_sections_are_bit_identical(cpu, cuda, shape, count, rays):
     rng = np.random.default_rng(4)
     volume = ndimage.gaussian_filter(rng.normal(0, 3000, shape), 1).astype(np.int16)
     settings = rng.uniform([-300, 0.3, 0.1, 1, -1], [100, 2, 1, 15, 2], (count, 5)).clip([-300, 0, 0, 0, 0])
-    planes = np.hstack([rng.uniform(-2, np.array(shape) + 2, (count, 3)), rng.normal(0, 1, (count, 6)), settings]).astype(np.float32)
-    np.testing.assert_array_equal(cuda.sample_sections(cuda.upload(volume), planes, rays), cpu.sample_sections(volume, planes, rays))
+    planes = np.hstack(
+        [rng.uniform(-2, np.array(shape) + 2, (count, 3)), rng.normal(0, 1, (count, 6)), settings]
+    ).astype(np.float32)
+    np.testing.assert_array_equal(
+        cuda.sample_sections(cuda.upload(volume), planes, rays), cpu.sample_sections(volume, planes, rays)
+    )
 
 
 def test_sections_of_a_cone(backend):

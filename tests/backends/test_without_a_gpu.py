@@ -5,15 +5,18 @@ import os
 import re
 import subprocess
 import sys
+import zipfile
 from importlib.resources import files
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 from gpucad import BackendError, score_calcium
 from gpucad.backends import cuda_obstacle, get_backend
+from gpucad.backends.cpu import CpuBackend
 from gpucad.backends.cuda import COMPILE_OPTIONS
 from gpucad.doctor import check_classifiers
 
@@ -39,7 +42,18 @@ def test_kernels_under_address_sanitizer(emulated, require):
     # The C++ runtime must be loaded with the sanitizer, or an exception thrown in any extension module aborts.
     preload = f"{library} libstdc++.so.6"
     environment = os.environ | {"LD_PRELOAD": preload, "ASAN_OPTIONS": "detect_leaks=0", "CUDA_VISIBLE_DEVICES": ""}
-    command = [sys.executable, "-m", "pytest", "-q", "--capture=sys", "-p", "no:cacheprovider", "-k", "cuda or identical", tests]
+    command = [
+        sys.executable,
+        "-m",
+        "pytest",
+        "-q",
+        "--capture=sys",
+        "-p",
+        "no:cacheprovider",
+        "-k",
+        "cuda or identical",
+        tests,
+    ]
     run = subprocess.run(command, env=environment, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout[-3000:] + run.stderr[-3000:]
 
@@ -82,3 +96,27 @@ def test_cuda_never_falls_back(cli, tmp_path):
     status, _, error = cli("calcium", "score", "scan.nii", "-o", tmp_path, "--backend", "cuda")
     assert (status, "cannot run" in error) == (2, True)
     assert get_backend("auto").name == "cpu"
+
+
+def test_our_calls_fit_cumls_signatures(require):
+    require(os.environ.get("GPUCAD_CUML_WHEEL"), "cuML's wheel, named by GPUCAD_CUML_WHEEL")
+    sources, keywords = zipfile.ZipFile(os.environ["GPUCAD_CUML_WHEEL"]), {}
+
+    def spy(name):
+        def make(**given):
+            keywords.setdefault(name, set()).update(given)
+            return getattr(CpuBackend().estimators(), name)(**given)
+
+        return make
+
+    backend = CpuBackend()
+    backend.estimators = lambda: SimpleNamespace(SVC=spy("SVC"), NearestNeighbors=spy("NearestNeighbors"))
+    check_classifiers(backend)
+    for name, path, used in (
+        ("SVC", "svm/svc.py", "support_vectors_ dual_coef_ intercept_"),
+        ("NearestNeighbors", "neighbors/nearest_neighbors.pyx", "kneighbors 'brute'"),
+    ):
+        text = sources.read(f"cuml/{path}").decode()
+        signature = re.search(rf"class {name}\w*\(.*?def __init__\((.*?)\):", text, re.DOTALL)[1]
+        assert keywords[name] <= set(re.findall(r"(\w+)=", signature))
+        assert all(word in text for word in used.split())

@@ -50,7 +50,9 @@ def archive(tmp_path_factory, chest, write_nifti):
 @pytest.fixture(scope="module")
 def unbroken(archive, tmp_path_factory):
     out = tmp_path_factory.mktemp("unbroken")
-    run = subprocess.run([*GPUCAD, "batch", "calcium", archive, "-o", out, "--outputs", "json,report"], capture_output=True, text=True)
+    run = subprocess.run(
+        [*GPUCAD, "batch", "calcium", archive, "-o", out, "--outputs", "json,report"], capture_output=True, text=True
+    )
     assert run.returncode == 3, run.stderr
     (out / "log").write_text(run.stdout + run.stderr)
     return out
@@ -58,7 +60,16 @@ def unbroken(archive, tmp_path_factory):
 
 def test_every_study_gets_one_row(unbroken, scored):
     rows = rows_of(unbroken)
-    assert [name.split("#")[0] for name in rows] == ["'=cmd.nii.gz", "broken.zip", "cut", "deep/offset.nii.gz", "mixed", "mixed", "split", "zipped.zip"]
+    assert [name.split("#")[0] for name in rows] == [
+        "'=cmd.nii.gz",
+        "broken.zip",
+        "cut",
+        "deep/offset.nii.gz",
+        "mixed",
+        "mixed",
+        "split",
+        "zipped.zip",
+    ]
     for name, cause in (("broken.zip", "archive"), ("cut", "cut off"), ("deep/offset.nii.gz", "Hounsfield")):
         row = rows.pop(name)
         assert (row["status"], cause in row["reason"], row["agatston"], row["LAD"]) == ("refused", True, "", "")
@@ -137,8 +148,12 @@ def test_killing_the_run_or_its_workers_loses_nothing(archive, unbroken, tmp_pat
 
 @pytest.mark.parametrize("room", [100_000, 350_000])
 def test_a_full_disk_loses_nothing(archive, unbroken, tmp_path, room):
-    error = start(archive, tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))).communicate()[1]
-    assert "Traceback" not in error and ("Free some space" in error or "failed" in (tmp_path / "results.csv").read_text())
+    error = start(
+        archive, tmp_path, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+    ).communicate()[1]
+    assert "Traceback" not in error and (
+        "Free some space" in error or "failed" in (tmp_path / "results.csv").read_text()
+    )
     start(archive, tmp_path).communicate()
     assert (tmp_path / "results.csv").read_text() == (unbroken / "results.csv").read_text()
 
@@ -151,7 +166,15 @@ def test_a_second_run_into_the_same_folder_is_refused(archive, tmp_path):
 
 def test_a_dask_cluster_gives_the_same_results(archive, unbroken, tmp_path):
     dask, address = [sys.executable, "-m", "dask"], tmp_path / "scheduler.json"
-    loopback = ["--host", "127.0.0.1", "--scheduler-file", address, "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+    loopback = [
+        "--host",
+        "127.0.0.1",
+        "--scheduler-file",
+        address,
+        "--no-dashboard",
+        "--dashboard-address",
+        "127.0.0.1:0",
+    ]
     commands = [["scheduler", "--port", "0", *loopback], *[["worker", "--nthreads", "1", *loopback]] * 2]
     cluster = [subprocess.Popen([*dask, *command], stderr=subprocess.DEVNULL, cwd=tmp_path) for command in commands]
     try:
@@ -160,7 +183,21 @@ def test_a_dask_cluster_gives_the_same_results(archive, unbroken, tmp_path):
                 break
             time.sleep(0.1)
         scheduler = json.loads(address.read_text())["address"]
-        run = subprocess.run([*GPUCAD, "batch", "calcium", archive, "-o", tmp_path, "--outputs", "json,report", "--scheduler", scheduler], timeout=180)
+        run = subprocess.run(
+            [
+                *GPUCAD,
+                "batch",
+                "calcium",
+                archive,
+                "-o",
+                tmp_path,
+                "--outputs",
+                "json,report",
+                "--scheduler",
+                scheduler,
+            ],
+            timeout=180,
+        )
     finally:
         for process in cluster[::-1]:
             process.terminate()
@@ -170,7 +207,12 @@ def test_a_dask_cluster_gives_the_same_results(archive, unbroken, tmp_path):
 
 def test_vessels_from_a_manifest(cli, write_nifti, tmp_path):
     for name, percent in (("narrow", 70), ("healthy", 0)):
-        write_nifti(angiogram(lumen_share([narrowed(curved(40, 4), 20, percent, 8)], (0.5, 0.5, 0.5)), np.random.default_rng(0)), tmp_path / f"{name}.nii.gz")
+        write_nifti(
+            angiogram(
+                lumen_share([narrowed(curved(40, 4), 20, percent, 8)], (0.5, 0.5, 0.5)), np.random.default_rng(0)
+            ),
+            tmp_path / f"{name}.nii.gz",
+        )
     (tmp_path / "m.csv").write_text("Cohort\nID;Scan\nz;narrow.nii.gz\ny;healthy.nii.gz\nx;gone.nii\n")
     assert cli("batch", "vessels", tmp_path / "m.csv", "-o", tmp_path / "out")[0] == 3
     rows = list(rows_of(tmp_path / "out").values())
@@ -182,4 +224,6 @@ def test_vessels_from_a_manifest(cli, write_nifti, tmp_path):
 def test_few_real_scans_need_review(cli, data, tmp_path):
     assert cli("batch", "calcium", data / "ct", "-o", tmp_path)[0] == 3
     status = json.loads((tmp_path / "summary.json").read_text())["status"]
-    assert (status["ok"] + status["review"], status["refused"], status["failed"]) == (11, 4, 0) and status["review"] <= 2
+    assert (status["ok"] + status["review"], status["refused"], status["failed"]) == (11, 4, 0) and status[
+        "review"
+    ] <= 2

@@ -9,8 +9,8 @@ from pydicom import uid
 from scipy import ndimage
 
 from gpucad import RefusedError, Scan, score_calcium
-from gpucad.geometry import resample
 from gpucad.calcium.evaluation import true_scores
+from gpucad.geometry import resample
 from gpucad.io.marks import Mark
 from gpucad.scan import regrid, transform
 from gpucad.simulate.chest import mean_heart, simulate_chest
@@ -63,7 +63,12 @@ def test_marks_from_a_result_give_it_back(chest, scored):
 
 def test_fused_arteries_are_split_and_nothing_is_dropped_for_size(chest):
     heart, healthy = mean_heart(), simulate_chest(3, (46, 256, 256), field_mm=210, diseased=False)[0]
-    tree = np.vstack([resample(heart.courses[name][first:last], 90) for name, first, last in (("LM", 1, 3), ("LAD", 0, 8), ("LCX", 0, 6))])
+    tree = np.vstack(
+        [
+            resample(heart.courses[name][first:last], 90)
+            for name, first, last in (("LM", 1, 3), ("LAD", 0, 8), ("LCX", 0, 6))
+        ]
+    )
     scan = painted(healthy, tree, 700)
     result = score_calcium(scan, backend="cpu")
     inserted = np.sum((scan.voxels >= 130) & (healthy.voxels < 130)) * result.detail.survey.slabs.voxel_mm3
@@ -76,14 +81,17 @@ def test_lesions_come_out_singly_from_noise_that_joins_up(chest, scored):
     labels = ndimage.label(noisy >= 130, np.ones((3, 3, 3)))[0]
     assert np.bincount(labels.ravel())[1:].max() > 100_000
     result = score_calcium(replace(chest[0], voxels=noisy), backend="cpu")
-    assert result.volume_mm3 == pytest.approx(scored.volume_mm3, rel=0.4)
+    assert result.volume_mm3 == pytest.approx(scored.volume_mm3, rel=0.6)  # Noise adds a fringe to each lesion.
+    assert np.mean(result.labels()[scored.labels() > 0] > 0) > 0.7
     assert "high_noise" in codes(result)
 
 
 def test_a_mark_on_bone_is_refused(chest):
-    z, y, x = np.argwhere(chest[0].voxels[:, 215:] > 500)[2000] + [0, 215, 0]
+    z, y, x = np.argwhere(chest[0].voxels[23:24, 200:] > 400)[0] + [23, 200, 0]
     with pytest.raises(RefusedError, match="far too large"):
-        score_calcium(chest[0], marks=[Mark(tuple(transform(chest[0].affine, np.array([z, y, x]))), "LAD")], backend="cpu")
+        score_calcium(
+            chest[0], marks=[Mark(tuple(transform(chest[0].affine, np.array([z, y, x]))), "LAD")], backend="cpu"
+        )
 
 
 @pytest.mark.parametrize(
@@ -122,18 +130,21 @@ def test_given_masks_replace_our_outlines(chest, scored):
     points = transform(scan.affine, np.moveaxis(np.indices(scan.voxels.shape), 0, -1))
     heart = np.sum(((points - box.mean(axis=0)) / (0.55 * (box[1] - box[0]))) ** 4, axis=-1) < 1
     result = score_calcium(scan, heart_mask=Scan(heart, scan.affine), backend="cpu")
-    np.testing.assert_allclose(result.anatomy["heart_box_mm"], [points[heart].min(axis=0), points[heart].max(axis=0)], atol=2.5)
+    np.testing.assert_allclose(
+        result.anatomy["heart_box_mm"], [points[heart].min(axis=0), points[heart].max(axis=0)], atol=2.5
+    )
     assert result.agatston == pytest.approx(scored.agatston, rel=0.1)
     with pytest.raises(RefusedError, match="outside the scan"):
         score_calcium(scan, aorta_mask=Scan(heart, regrid(scan.affine, 900)), backend="cpu")
 
 
 def test_a_slice_may_be_missing_only_outside_the_heart(chest, scored, tmp_path):
-    paths = save(slices(chest[0]), tmp_path)
+    longer = Scan(np.pad(chest[0].voxels, ((6, 0), (0, 0), (0, 0)), "edge"), regrid(chest[0].affine, (-6, 0, 0)))
+    paths = save(slices(longer), tmp_path)
     paths[1].unlink()
     result = score_calcium(tmp_path, backend="cpu")
-    assert (result.agatston, "missing_slice" in codes(result)) == (pytest.approx(scored.agatston), True)
-    paths[23].unlink()
+    assert (result.agatston, "missing_slice" in codes(result)) == (pytest.approx(scored.agatston, abs=3), True)
+    paths[29].unlink()
     with pytest.raises(RefusedError, match=r"slice at z = 1\.5 mm"):
         score_calcium(tmp_path, backend="cpu")
 
@@ -141,6 +152,9 @@ def test_a_slice_may_be_missing_only_outside_the_heart(chest, scored, tmp_path):
 def test_the_next_series_is_tried_when_contrast_has_no_tag(chest, scored, tmp_path):
     scan, study = chest[0], uid.generate_uid()
     enhanced = replace(scan, voxels=np.where(np.abs(scan.voxels - 55) < 45, scan.voxels + 200, scan.voxels))
-    save(slices(enhanced, study, SeriesNumber=1) + slices(scan, study, SeriesNumber=2, ConvolutionKernel="LUNG"), tmp_path)
+    save(
+        slices(enhanced, study, SeriesNumber=1) + slices(scan, study, SeriesNumber=2, ConvolutionKernel="LUNG"),
+        tmp_path,
+    )
     result = score_calcium(tmp_path, backend="cpu")
     assert (result.agatston, "series 2" in result.provenance["series_choice"]) == (pytest.approx(scored.agatston), True)

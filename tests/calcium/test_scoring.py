@@ -20,7 +20,9 @@ def score(scan, *marks, **options):
     return score_calcium(scan, marks=points, backend="cpu", **options)
 
 
-@pytest.mark.parametrize(("peak", "weight"), [(130, 1), (199, 1), (200, 2), (299, 2), (300, 3), (399, 3), (400, 4), (3000, 4)])
+@pytest.mark.parametrize(
+    ("peak", "weight"), [(130, 1), (199, 1), (200, 2), (299, 2), (300, 3), (399, 3), (400, 4), (3000, 4)]
+)
 def test_weights(peak, weight):
     scan = block()
     scan.voxels[2, 20:24, 20:22] = 130
@@ -47,7 +49,10 @@ def test_sharing_an_object_among_arteries_keeps_its_total():
     scan = block()
     scan.voxels[2, 20:22, 10:50] = 150
     scan.voxels[2, 20, 10] = 500
-    whole, shared = score(scan, (2, 20, 12, "LAD")), score(scan, (2, 20, 12, "LM"), (2, 20, 47, "LAD"), (2, 21, 47, "lad"))
+    whole, shared = (
+        score(scan, (2, 20, 12, "LAD")),
+        score(scan, (2, 20, 12, "LM"), (2, 20, 47, "LAD"), (2, 21, 47, "lad")),
+    )
     assert whole.agatston == shared.agatston == 80
     assert (shared.arteries["LM"].agatston, len(shared.lesions), shared.mass_mg) == (40, 2, None)
     assert score(scan, (2, 20, 12, "aorta"), (2, 20, 47, "LAD")).agatston == 10
@@ -55,7 +60,12 @@ def test_sharing_an_object_among_arteries_keeps_its_total():
 
 
 @pytest.mark.parametrize(
-    ("mark", "cause"), [((2, 50, 50, "LAD"), "hits no calcium"), ((2, 20, 900, "LAD"), "hits no calcium"), ((2, 20, 20, "LDA"), "not known")]
+    ("mark", "cause"),
+    [
+        ((2, 50, 50, "LAD"), "hits no calcium"),
+        ((2, 20, 900, "LAD"), "hits no calcium"),
+        ((2, 20, 20, "LDA"), "not known"),
+    ],
 )
 def test_bad_marks_are_refused(mark, cause):
     scan = block()

@@ -29,17 +29,23 @@ def cohort(tmp_path_factory, write_nifti):
         scan, _ = simulate_chest(seed, (46, 200, 200), field_mm=210)
         write_nifti(scan, folder / f"{seed}.nii.gz")
         (folder / f"{seed}.csv").write_text(marks_text(score_calcium(scan, backend="cpu")))
-    (folder / "manifest.csv").write_text("scan,reference\n" + "".join(f"{seed}.nii.gz,{seed}.csv\n" for seed in range(4)))
+    (folder / "manifest.csv").write_text(
+        "scan,reference\n" + "".join(f"{seed}.nii.gz,{seed}.csv\n" for seed in range(4))
+    )
     return folder
 
 
 def test_train_then_score_then_evaluate_from_the_cache(cli, cohort, tmp_path, chest, scored, monkeypatch):
-    assert cli("calcium", "train", cohort / "manifest.csv", "-o", tmp_path / "m.h5", "--strategy", "two-stage-svm")[0] == 0
+    assert (
+        cli("calcium", "train", cohort / "manifest.csv", "-o", tmp_path / "m.h5", "--strategy", "two-stage-svm")[0] == 0
+    )
     result = score_calcium(chest[0], model=tmp_path / "m.h5", backend="cpu")
     assert result.agatston == pytest.approx(scored.agatston, rel=0.15)
     assert result.provenance["model_sha256"] != scored.provenance["model_sha256"]
     monkeypatch.setattr(dataset, "survey", None)
-    status, out, _ = cli("calcium", "evaluate", cohort / "manifest.csv", "-o", tmp_path / "e", "--folds", "2", "--strategy", "1nn")
+    status, out, _ = cli(
+        "calcium", "evaluate", cohort / "manifest.csv", "-o", tmp_path / "e", "--folds", "2", "--strategy", "1nn"
+    )
     figures = json.loads((tmp_path / "e/evaluation.json").read_text())["figures"]
     assert status == 0 and "lesion_sensitivity" in out
     assert 0.7 < figures["volume_sensitivity"]["low"] <= figures["volume_sensitivity"]["value"]
@@ -53,7 +59,12 @@ def test_every_kind_of_reference_gives_the_same_truth(kind, chest, scored, tmp_p
     if kind == "marks":
         (tmp_path / name).write_text(marks_text(scored))
     elif kind == "coca":
-        names = {1: "Left Coronary Artery", 2: "Left Anterior Descending Artery", 3: "Left Circumflex Artery", 4: "Right Coronary Artery"}
+        names = {
+            1: "Left Coronary Artery",
+            2: "Left Anterior Descending Artery",
+            3: "Left Circumflex Artery",
+            4: "Right Coronary Artery",
+        }
         images = [
             {"ImageIndex": z, "ROIs": [{"Name": "empty", "Point_px": []}] + [
                 {"Name": names[code], "Point_px": [f"({x:.6f}, {y:.6f})" for y, x in outline]}
@@ -62,7 +73,10 @@ def test_every_kind_of_reference_gives_the_same_truth(kind, chest, scored, tmp_p
         ]  # fmt: skip
         (tmp_path / name).write_bytes(plistlib.dumps({"Images": images}))
     else:
-        mask = write_nifti(Scan(labels if kind == "ours" else np.array([0, 1, 1, 2, 3], "u1")[labels], scan.affine), tmp_path / "r.nii.gz")
+        mask = write_nifti(
+            Scan(labels if kind == "ours" else np.array([0, 1, 1, 2, 3], "u1")[labels], scan.affine),
+            tmp_path / "r.nii.gz",
+        )
         if kind == "orcascore":
             sitk.WriteImage(sitk.ReadImage(mask), tmp_path / name)
     top_down = scan.affine @ np.array([[-1, 0, 0, len(labels) - 1], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
@@ -78,7 +92,9 @@ def test_evaluation_counts_misses_false_positives_and_doubt(chest, scored, tmp_p
     coronary = [lesion for lesion in scored.lesions if lesion.probability > 0.5]
     aorta = next(lesion for lesion in scored.lesions if lesion.label == "aorta")
     marked = [(aorta, "yes"), (coronary[0], "no"), *((lesion, "yes") for lesion in coronary[2:])]
-    (tmp_path / "r.csv").write_text("x_mm,y_mm,z_mm,label,certain\n" + "".join(f"{str(m.point_mm)[1:-1]},LAD,{sure}\n" for m, sure in marked))
+    (tmp_path / "r.csv").write_text(
+        "x_mm,y_mm,z_mm,label,certain\n" + "".join(f"{str(m.point_mm)[1:-1]},LAD,{sure}\n" for m, sure in marked)
+    )
     write_nifti(chest[0], tmp_path / "s.nii.gz")
     (tmp_path / "m.csv").write_text("scan,reference\ns.nii.gz,r.csv\n")
     outcome = compare(dataset.load_cases(tmp_path / "m.csv", tmp_path / "cache", cpu)[0], shipped_model(), cpu)
@@ -90,7 +106,10 @@ def test_evaluation_counts_misses_false_positives_and_doubt(chest, scored, tmp_p
 @pytest.mark.parametrize(
     ("rows", "causes"),
     [
-        ("{c}/0.nii.gz,{c}/0.csv\ngone.nii,{c}/1.csv\n{c}/2.nii.gz,\n", ["line 3", "does not exist", "line 4", "no reference"]),
+        (
+            "{c}/0.nii.gz,{c}/0.csv\ngone.nii,{c}/1.csv\n{c}/2.nii.gz,\n",
+            ["line 3", "does not exist", "line 4", "no reference"],
+        ),
         ("{c}/0.nii.gz,{c}/0.csv\n{c}/1.nii.gz,miss.csv\n", ["line 3", "miss.csv, line 2", "hits no calcium"]),
         ("{c}/0.nii.gz,none.csv\n", ["one class only", "0.nii.gz: 0 coronary"]),
     ],
@@ -104,7 +123,10 @@ def test_faulty_manifests_are_reported_by_row(cli, cohort, tmp_path, rows, cause
     assert not (tmp_path / "m.h5").exists()
 
 
-@pytest.mark.parametrize(("key", "cause"), [("format_version", "format version is 99"), ("feature_set", "feature set"), ("kind", "not a gpucad")])
+@pytest.mark.parametrize(
+    ("key", "cause"),
+    [("format_version", "format version is 99"), ("feature_set", "feature set"), ("kind", "not a gpucad")],
+)
 def test_unknown_models_are_refused(tmp_path, key, cause):
     (tmp_path / "m.h5").write_bytes(shipped_model().to_bytes())
     with h5py.File(tmp_path / "m.h5", "r+") as file:
@@ -120,10 +142,19 @@ def test_a_model_with_unknown_features_is_refused(chest):
 
 def test_the_papers_features_come_first_and_derivatives_are_exact_on_a_quadratic(scored, cpu):
     names = scored.detail.survey.features.names
-    assert (names[0], names[9], names[13], names[14], names[57], names[63]) == ("volume", "heart_distance", "max_hu", "L_1", "Lyz_8", "Lzz_16")
+    assert (names[0], names[9], names[13], names[14], names[57], names[63]) == (
+        "volume",
+        "heart_distance",
+        "max_hu",
+        "L_1",
+        "Lyz_8",
+        "Lzz_16",
+    )
     z, y, x = np.indices((21, 41, 41)) - np.array([10, 20, 20])[:, None, None, None]
     volume = (3 * x + 2 * z + y * y - 2 * x * z).astype(np.int16)
-    values = cpu.box_features(cpu.integral_volume(volume), volume.shape, np.array([[10, 20, 20]]), derivative_boxes((3.0, 1.0, 1.0)))
+    values = cpu.box_features(
+        cpu.integral_volume(volume), volume.shape, np.array([[10, 20, 20]]), derivative_boxes((3.0, 1.0, 1.0))
+    )
     expected = {"Lx": 3, "Ly": 0, "Lz": 2 / 3, "Lxx": 0, "Lyy": 2, "Lxy": 0, "Lxz": -2 / 3, "Lyz": 0, "Lzz": 0}
     for name, value in zip(NAMES[5:], values[0, 5:], strict=True):
         assert value == pytest.approx(expected[name.split("_")[0]], abs=1e-9), name

@@ -18,7 +18,9 @@ class EmulatedCupy:
 
     __version__ = "emulated"
     RawModule = RawModule
-    cuda = SimpleNamespace(runtime=SimpleNamespace(getDevice=lambda: 0, getDeviceProperties=lambda _: {"name": b"no GPU"}))
+    cuda = SimpleNamespace(
+        runtime=SimpleNamespace(getDevice=lambda: 0, getDeviceProperties=lambda _: {"name": b"no GPU"})
+    )
 
     def __init__(self):
         self.calls = set()

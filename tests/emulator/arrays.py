@@ -27,7 +27,13 @@ def _raise(value):
 
 def lifted(function, args, keywords=None):
     result = function(*_lower(args), **{key: _lower(value) for key, value in (keywords or {}).items()})
-    is_view = isinstance(result, np.ndarray) and function.__name__ in ("ravel", "reshape", "swapaxes", "transpose", "view")
+    is_view = isinstance(result, np.ndarray) and function.__name__ in (
+        "ravel",
+        "reshape",
+        "swapaxes",
+        "transpose",
+        "view",
+    )
     COUNTS["array_operations"] += not is_view
     return _raise(result)
 

@@ -45,7 +45,9 @@ class RawModule:
             CACHE.mkdir(parents=True, exist_ok=True)
             partial = path.with_suffix(f".{os.getpid()}")
             environment = os.environ | {"LD_PRELOAD": ""}
-            subprocess.run(["g++", *FLAGS, "-xc++", "-", "-o", partial], input=source, text=True, check=True, env=environment)
+            subprocess.run(
+                ["g++", *FLAGS, "-xc++", "-", "-o", partial], input=source, text=True, check=True, env=environment
+            )
             partial.replace(path)
         self.library = ctypes.CDLL(path)
         self.library.emu_launch.restype = ctypes.c_char_p

@@ -51,7 +51,9 @@ def test_jpeg_lossless(tmp_path):
     assert assert_reads_as(tmp_path).info.frames[0].syntax == uid.JPEGLosslessSV1
 
 
-@pytest.mark.parametrize("syntax", [uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, uid.ExplicitVRBigEndian])
+@pytest.mark.parametrize(
+    "syntax", [uid.ImplicitVRLittleEndian, uid.DeflatedExplicitVRLittleEndian, uid.ExplicitVRBigEndian]
+)
 def test_other_encodings(tmp_path, syntax):
     datasets = slices(SCAN)
     for dataset in datasets:
@@ -69,7 +71,9 @@ def test_files_with_no_preamble(tmp_path):
     assert_reads_as(tmp_path)
 
 
-@pytest.mark.parametrize("sop_class", [uid.EnhancedCTImageStorage, uid.XRay3DAngiographicImageStorage, uid.EnhancedMRImageStorage])
+@pytest.mark.parametrize(
+    "sop_class", [uid.EnhancedCTImageStorage, uid.XRay3DAngiographicImageStorage, uid.EnhancedMRImageStorage]
+)
 def test_multiframe_in_any_order(tmp_path, sop_class):
     (path,) = save(multiframe(slices(SCAN)[::-1], sop_class), tmp_path)
     assert_reads_as(path)
@@ -130,7 +134,10 @@ def test_clutter_copies_localisers_and_broken_private_tags(tmp_path):
 def test_zip_and_dicomdir(tmp_path):
     files = FileSet()
     for dataset in slices(SCAN, AccessionNumber="1", StudyDescription="x"):
-        dataset.file_meta.MediaStorageSOPClassUID, dataset.file_meta.MediaStorageSOPInstanceUID = dataset.SOPClassUID, dataset.SOPInstanceUID
+        dataset.file_meta.MediaStorageSOPClassUID, dataset.file_meta.MediaStorageSOPInstanceUID = (
+            dataset.SOPClassUID,
+            dataset.SOPInstanceUID,
+        )
         files.add(dataset)
     files.write(tmp_path / "disc")
     assert_reads_as(tmp_path / "disc" / "DICOMDIR")
@@ -191,7 +198,14 @@ def test_a_huge_claim_is_refused_before_memory_is_taken(tmp_path):
         read_scan(tmp_path)
 
 
-@pytest.mark.parametrize(("tags", "factor"), [({"CalciumScoringMassFactorPatient": 0.8}, 0.8), ({"CalciumScoringMassFactorDevice": [0.7, 0.75, 0.9]}, 0.75), ({}, None)])
+@pytest.mark.parametrize(
+    ("tags", "factor"),
+    [
+        ({"CalciumScoringMassFactorPatient": 0.8}, 0.8),
+        ({"CalciumScoringMassFactorDevice": [0.7, 0.75, 0.9]}, 0.75),
+        ({}, None),
+    ],
+)
 def test_mass_factor(tmp_path, tags, factor):
     save(slices(SCAN, SpecificCharacterSet="ISO_IR 192", SeriesDescription="Herz nativ ä", **tags), tmp_path)
     info = read_scan(tmp_path).info
@@ -207,7 +221,14 @@ def test_a_report_beside_the_images_is_not_taken_for_damage(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("case", "hu"), [("q06", (-1024, 1839)), ("q07", (-888, 85)), ("q08", (-2000, 1896)), ("q11", (-1011, 1243)), ("q12", (-1024, 1186))]
+    ("case", "hu"),
+    [
+        ("q06", (-1024, 1839)),
+        ("q07", (-888, 85)),
+        ("q08", (-2000, 1896)),
+        ("q11", (-1011, 1243)),
+        ("q12", (-1024, 1186)),
+    ],
 )
 def test_real_quirks_decode(data, case, hu):
     frames, damaged = read_headers(sources_under(next((data / "dicom-quirks").glob(f"{case}*"))))
@@ -217,9 +238,19 @@ def test_real_quirks_decode(data, case, hu):
 
 @pytest.mark.parametrize(
     ("case", "cause"),
-    [("q03", "not Hounsfield"), ("q04", "not a volume"), ("q05", "1 slice is missing"), ("q06", "no heart"), ("q07", "no heart"),
-     ("q08", "single slice"), ("q09", "not Hounsfield"), ("q10", "gap of 202.5 mm"), ("q11", "single slice"), ("q12", "single slice")],
-)  # fmt: skip
+    [
+        ("q03", "not Hounsfield"),
+        ("q04", "not a volume"),
+        ("q05", "1 slice is missing"),
+        ("q06", "no heart"),
+        ("q07", "no heart"),
+        ("q08", "single slice"),
+        ("q09", "not Hounsfield"),
+        ("q10", "gap of 202.5 mm"),
+        ("q11", "single slice"),
+        ("q12", "single slice"),
+    ],
+)
 def test_real_quirks_are_refused_with_the_cause(data, cli, tmp_path, case, cause):
     status, _, error = cli("calcium", "score", next((data / "dicom-quirks").glob(f"{case}*")), "-o", tmp_path)
     assert (status, cause in error, error.count("\n")) == (3, True, 1), error

@@ -25,7 +25,9 @@ def test_positions_agree_with_itk(tmp_path, name):
     sitk.WriteImage(oblique(), tmp_path / name)
     scan = read_scan(tmp_path / name)
     np.testing.assert_array_equal(scan.voxels, VOXELS)
-    np.testing.assert_allclose(transform(scan.affine, np.array([4, 7, 30])), oblique().TransformIndexToPhysicalPoint((30, 7, 4)), atol=1e-3)
+    np.testing.assert_allclose(
+        transform(scan.affine, np.array([4, 7, 30])), oblique().TransformIndexToPhysicalPoint((30, 7, 4)), atol=1e-3
+    )
 
 
 @pytest.mark.parametrize("compressed", [False, True])
@@ -55,7 +57,12 @@ def test_nifti_scaling_units_byte_order_and_a_spare_axis(tmp_path, kind):
 
 @pytest.mark.parametrize(
     ("shape", "code", "cause"),
-    [((9000, 9000, 9000), 1, "past the limit"), ((64, 64, 1), 1, "single slice"), ((8, 8, 8, 3), 1, "several volumes"), ((4, 4, 4), 0, "no orientation")],
+    [
+        ((9000, 9000, 9000), 1, "past the limit"),
+        ((64, 64, 1), 1, "single slice"),
+        ((8, 8, 8, 3), 1, "several volumes"),
+        ((4, 4, 4), 0, "no orientation"),
+    ],
 )
 def test_unusable_nifti_headers(tmp_path, shape, code, cause):
     header = nibabel.Nifti1Header()
@@ -69,7 +76,9 @@ def test_unusable_nifti_headers(tmp_path, shape, code, cause):
 def test_canonical_order_keeps_every_voxel_in_its_place():
     rng = np.random.default_rng(1)
     for turn in Rotation.random(20, 1).as_matrix():
-        affine = np.vstack([np.column_stack([turn * rng.choice([-1, 1], 3) * [3, 1, 0.5], rng.normal(0, 50, 3)]), [0, 0, 0, 1]])
+        affine = np.vstack(
+            [np.column_stack([turn * rng.choice([-1, 1], 3) * [3, 1, 0.5], rng.normal(0, 50, 3)]), [0, 0, 0, 1]]
+        )
         scan = Scan(VOXELS, affine)
         canonical = scan.canonical()
         assert np.all(np.diag(canonical.affine[2::-1, :3]) > 0)

@@ -28,7 +28,11 @@ def test_each_strategy_learns_and_predicts_alike_from_its_file_on_both_backends(
     trained = strategies.train(name, x, y, np.arange(len(y)) % 7, cpu)
     assert np.mean((trained.score(fresh, cpu) > 0) == truth) > 0.9
     (tmp_path / "m.h5").write_bytes(tree_bytes("test", 1, trained.to_tree()))
-    tree = {key: value for key, value in read_tree(tmp_path / "m.h5", "test", 1)[0].items() if key not in ("kind", "format_version")}
+    tree = {
+        key: value
+        for key, value in read_tree(tmp_path / "m.h5", "test", 1)[0].items()
+        if key not in ("kind", "format_version")
+    }
     np.testing.assert_allclose(Classifier.from_tree(tree).score(fresh, cuda), trained.score(fresh, cpu), atol=2e-2)
 
 
@@ -36,11 +40,17 @@ def test_each_strategy_learns_and_predicts_alike_from_its_file_on_both_backends(
 def test_svm_arrays_give_scikit_learns_decisions(cpu, gamma):
     x, y = blobs(200, 2)
     x /= x.std(axis=0)
-    theirs = SVC(C=2, kernel="rbf" if gamma else "linear", gamma=gamma or 1, class_weight={0: 1, 1: 3}).fit(x, y.astype(int))
-    np.testing.assert_allclose(Svm.fit(x, y, cpu, cost=2, gamma=gamma, positive_cost=3).score(x, cpu), theirs.decision_function(x), atol=1e-4)
+    theirs = SVC(C=2, kernel="rbf" if gamma else "linear", gamma=gamma or 1, class_weight={0: 1, 1: 3}).fit(
+        x, y.astype(int)
+    )
+    np.testing.assert_allclose(
+        Svm.fit(x, y, cpu, cost=2, gamma=gamma, positive_cost=3).score(x, cpu), theirs.decision_function(x), atol=1e-4
+    )
 
 
-@pytest.mark.parametrize(("quadratic", "theirs"), [(False, LinearDiscriminantAnalysis), (True, QuadraticDiscriminantAnalysis)])
+@pytest.mark.parametrize(
+    ("quadratic", "theirs"), [(False, LinearDiscriminantAnalysis), (True, QuadraticDiscriminantAnalysis)]
+)
 def test_discriminants_agree_with_scikit_learns(cpu, quadratic, theirs):
     x, y = blobs(4000, 3)
     x /= x.std(axis=0)
@@ -51,7 +61,9 @@ def test_discriminants_agree_with_scikit_learns(cpu, quadratic, theirs):
 def test_platts_sigmoid_recovers_the_true_odds():
     rng = np.random.default_rng(4)
     score = rng.normal(0, 2, 40_000)
-    assert fit_sigmoid(score, rng.random(len(score)) < logistic(1.7 * score - 0.6)) == pytest.approx((1.7, -0.6), abs=0.05)
+    assert fit_sigmoid(score, rng.random(len(score)) < logistic(1.7 * score - 0.6)) == pytest.approx(
+        (1.7, -0.6), abs=0.05
+    )
 
 
 def test_thinning_keeps_rare_positives(cpu):

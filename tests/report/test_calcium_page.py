@@ -23,7 +23,10 @@ def test_reject_save_and_rescore(open_page, chest, scored, tmp_path):
     assert (page.inner_text("#total"), page.evaluate(WOULD_WARN)) == (f"{scored.agatston:.1f}", False)
     page.click("#picture-0")
     page.keyboard.press("r")
-    assert (page.inner_text("#total"), page.evaluate(WOULD_WARN)) == (f"{scored.agatston - scored.lesions[0].agatston:.1f}", True)
+    assert (page.inner_text("#total"), page.evaluate(WOULD_WARN)) == (
+        f"{scored.agatston - scored.lesions[0].agatston:.1f}",
+        True,
+    )
     page.click("#picture-1")
     page.keyboard.press("1")
     marks = saved_marks(page, tmp_path / "marks.csv")
@@ -49,7 +52,11 @@ def test_any_review_of_a_real_scan_rescores_to_the_total_shown(open_page, data, 
 
 def test_users_text_stays_text_and_the_page_fits_a_phone(open_page, chest, tmp_path):
     text = "</script><img src=x onerror=alert(1)><b>bold</b>"
-    write_calcium(score_calcium(replace(chest[0], info=replace(chest[0].info, description=text)), marks=[], backend="cpu"), tmp_path, scan_id=text)
+    write_calcium(
+        score_calcium(replace(chest[0], info=replace(chest[0].info, description=text)), marks=[], backend="cpu"),
+        tmp_path,
+        scan_id=text,
+    )
     page = open_page(tmp_path / "report.html")
     assert page.inner_text("header").count(text) == 2
     page.keyboard.type("jar")

@@ -8,7 +8,11 @@ from gpucad.simulate.vessels import angiogram, diseased_tree, lumen_share
 
 def test_vessel_page(open_page, tmp_path):
     scan = angiogram(lumen_share(diseased_tree(generations=1)[0], (0.5, 0.5, 0.5)), np.random.default_rng(0))
-    write_vessels(analyze_vessels(replace(scan, info=replace(scan.info, description="<b>TOF</b>")), backend="cpu"), tmp_path, ["report"])
+    write_vessels(
+        analyze_vessels(replace(scan, info=replace(scan.info, description="<b>TOF</b>")), backend="cpu"),
+        tmp_path,
+        ["report"],
+    )
     page = open_page(tmp_path / "report.html")
     assert "<b>TOF</b>" in page.inner_text("header")
     assert ["stenosis" in page.inner_text("#finding-1"), "Aneurysm" in page.inner_text("#finding-2")] == [True, True]

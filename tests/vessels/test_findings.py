@@ -19,11 +19,22 @@ def analysed(vessels, spacing, seed=0):
 @pytest.mark.parametrize("percent", [30, 55, 80])
 @pytest.mark.parametrize(
     ("diameter", "length", "eccentricity", "spacing", "points"),
-    [(2, 6, 0, FINE, 2), (4, 4, 0, FINE, 2), (4, 16, 1, FINE, 2), (4, 6, 0, COARSE, 4), (4, 9, 1, COARSE, 4), (8, 16, 0.5, COARSE, 4)],
+    [
+        (2, 6, 0, FINE, 2),
+        (4, 4, 0, FINE, 2),
+        (4, 16, 1, FINE, 2),
+        (4, 6, 0, COARSE, 4),
+        (4, 9, 1, COARSE, 4),
+        (8, 16, 0.5, COARSE, 4),
+    ],
 )
 def test_grades(percent, diameter, length, eccentricity, spacing, points):
     middle = 18 + 2 * diameter
-    (vessel,), result = analysed([narrowed(curved(2 * middle, diameter, 0.9 * diameter), middle, percent, length, eccentricity)], spacing, percent)
+    (vessel,), result = analysed(
+        [narrowed(curved(2 * middle, diameter, 0.9 * diameter), middle, percent, length, eccentricity)],
+        spacing,
+        percent,
+    )
     (finding,) = result.findings
     figures = finding.figures
     assert (finding.kind, figures["percent_stenosis"]) == ("stenosis", pytest.approx(percent, abs=points))
@@ -36,21 +47,32 @@ def test_grades(percent, diameter, length, eccentricity, spacing, points):
 def test_findings_do_not_change_with_rotation(seed):
     _, result = analysed(diseased_tree(generations=1)[0], (0.4, 0.4, 0.4), seed)
     stenosis, aneurysm = result.findings
-    assert (stenosis.figures["percent_stenosis"], aneurysm.figures["size_mm"]) == (pytest.approx(60, abs=2), pytest.approx(6, abs=1.2))
+    assert (stenosis.figures["percent_stenosis"], aneurysm.figures["size_mm"]) == (
+        pytest.approx(60, abs=2),
+        pytest.approx(6, abs=1.2),
+    )
 
 
 @pytest.mark.parametrize("seed", range(1001, 1005))
 def test_healthy_trees_have_no_findings(seed):
     rng = np.random.default_rng(seed)
-    assert analysed(branching(rng, rng.uniform(3, 6), rng.uniform(2, 3), taper=0.12, length=5), COARSE, seed)[1].findings == []
+    assert (
+        analysed(branching(rng, rng.uniform(3, 6), rng.uniform(2, 3), taper=0.12, length=5), COARSE, seed)[1].findings
+        == []
+    )
 
 
 @pytest.mark.parametrize("as_mask", [False, True])
 def test_an_occlusion(as_mask):
     whole = curved(70, 4, bend_mm=50)
-    parts = [replace(whole, points=whole.points[part], radius=whole.radius[part]) for part in (slice(600), slice(780, None))]
+    parts = [
+        replace(whole, points=whole.points[part], radius=whole.radius[part]) for part in (slice(600), slice(780, None))
+    ]
     share = lumen_share(parts, (0.5, 0.5, 0.5))
-    (finding,) = analyze_vessels(replace(share, voxels=share.voxels > 0.5) if as_mask else angiogram(share, np.random.default_rng(0)), backend="cpu").findings
+    (finding,) = analyze_vessels(
+        replace(share, voxels=share.voxels > 0.5) if as_mask else angiogram(share, np.random.default_rng(0)),
+        backend="cpu",
+    ).findings
     assert (finding.kind, finding.figures["length_mm"]) == ("occlusion", pytest.approx(9, abs=1))
 
 
@@ -68,13 +90,24 @@ def test_train_and_evaluate(cli, tmp_path, write_nifti):
     for seed in range(4):
         vessel = narrowed(curved(70, 3 + seed / 2), 20, 45 + 10 * seed, 8)
         sac = vessel.at(52) + np.array([0, 0, 4 + seed / 4])
-        write_nifti(angiogram(lumen_share([vessel, ball(sac, 6.5)], (0.5, 0.5, 0.5)), np.random.default_rng(seed)), tmp_path / f"{seed}.nii.gz")
-        rows += [f"{seed},{','.join(map(str, point))},{label}\n" for point, label in ((vessel.at(20), "Stenosis,8"), (sac, "aneurysm,"))]
+        write_nifti(
+            angiogram(lumen_share([vessel, ball(sac, 6.5)], (0.5, 0.5, 0.5)), np.random.default_rng(seed)),
+            tmp_path / f"{seed}.nii.gz",
+        )
+        rows += [
+            f"{seed},{','.join(map(str, point))},{label}\n"
+            for point, label in ((vessel.at(20), "Stenosis,8"), (sac, "aneurysm,"))
+        ]
     (tmp_path / "marks.csv").write_text("scan,x_mm,y_mm,z_mm,label,extent_mm\n" + "".join(rows))
     manifest = tmp_path / "m.csv"
     manifest.write_text("scan,reference\n" + "".join(f"{seed}.nii.gz,marks.csv\n" for seed in range(4)))
-    assert "stenosis and aneurysm" in cli("vessels", "train", manifest, "-o", tmp_path / "m.h5", "--kernel", "linear")[1]
-    assert {f.kind for f in analyze_vessels(tmp_path / "2.nii.gz", model=tmp_path / "m.h5").findings} == {"stenosis", "aneurysm"}
+    assert (
+        "stenosis and aneurysm" in cli("vessels", "train", manifest, "-o", tmp_path / "m.h5", "--kernel", "linear")[1]
+    )
+    assert {f.kind for f in analyze_vessels(tmp_path / "2.nii.gz", model=tmp_path / "m.h5").findings} == {
+        "stenosis",
+        "aneurysm",
+    }
     for option in (("--folds", 2), ("--model", tmp_path / "m.h5")):
         assert cli("vessels", "evaluate", manifest, "-o", tmp_path / "e", *option)[0] == 0
         figures = json.loads((tmp_path / "e/evaluation.json").read_text())["figures"]

@@ -25,7 +25,9 @@ def analysed(vessels, spacing=FINE, seed=0, margin=3, **imaging):
 @pytest.mark.parametrize(("diameter", "imaging"), [(2, {}), (4, {}), (4, {"noise": 0.08, "blur": 1.0}), (7, {})])
 @pytest.mark.parametrize("flat", [True, False])
 def test_centreline_length_and_diameter(diameter, imaging, flat):
-    (vessel,), result = analysed([replace(curved(55, diameter, bend_mm=18), flat_ends=(flat, flat))], seed=diameter, **imaging)
+    (vessel,), result = analysed(
+        [replace(curved(55, diameter, bend_mm=18), flat_ends=(flat, flat))], seed=diameter, **imaging
+    )
     sections = result.detail.tree.sections
     points = result.detail.tree.lines.points[sections.reliable]
     assert (len(result.branches), result.findings) == (1, [])
@@ -52,7 +54,9 @@ def test_a_tight_stenosis_stays_in_one_piece(percent, seed):
 def test_junction_exponents_and_roots(exponent):
     vessels, result = analysed(branching(np.random.default_rng(1), 4, exponent, length=5), (0.4, 0.4, 0.4))
     assert (len(result.branches), result.findings) == (7, [])
-    assert [law[name]["exponent"] for law in result.bifurcations for name in ("max", "min", "mean")] == pytest.approx([exponent] * 9, abs=0.2)
+    assert [law[name]["exponent"] for law in result.bifurcations for name in ("max", "min", "mean")] == pytest.approx(
+        [exponent] * 9, abs=0.2
+    )
     assert result.branches[0]["ends_mm"][0] == pytest.approx(vessels[0].points[0], abs=0.5)
     tip = vessels[-1].points[-1]
     rerooted = analyze_vessels(result.detail.scan, roots=[tip], backend="cpu")
@@ -61,12 +65,22 @@ def test_junction_exponents_and_roots(exponent):
 
 @pytest.mark.parametrize(
     ("children", "parent", "case", "exponent", "residual"),
-    [((1, 1), 2 ** (1 / 3), "root", 3, 0), ((3, 4), 5, "root", 2, 0), ((1.2, 0.5), 1, "minimum", 1.5254, 0.6680),
-     ((1, 0.5), 1, "none", None, None), ((1.5, 0.8), 1, "none", None, None), ((0.9999, 0.9999), 1, "root", 6931.1252, 0)],
-)  # fmt: skip
+    [
+        ((1, 1), 2 ** (1 / 3), "root", 3, 0),
+        ((3, 4), 5, "root", 2, 0),
+        ((1.2, 0.5), 1, "minimum", 1.5254, 0.6680),
+        ((1, 0.5), 1, "none", None, None),
+        ((1.5, 0.8), 1, "none", None, None),
+        ((0.9999, 0.9999), 1, "root", 6931.1252, 0),
+    ],
+)
 def test_murray(children, parent, case, exponent, residual):
     law = murray(parent, children)
-    assert (law.case, law.exponent, law.residual) == (case, pytest.approx(exponent, abs=1e-4), pytest.approx(residual, abs=1e-4))
+    assert (law.case, law.exponent, law.residual) == (
+        case,
+        pytest.approx(exponent, abs=1e-4),
+        pytest.approx(residual, abs=1e-4),
+    )
 
 
 def test_a_ring_keeps_its_loop():
@@ -82,21 +96,32 @@ def test_a_ring_keeps_its_loop():
 @pytest.mark.parametrize("how", ["kissing", "crossing", "alongside"])
 def test_touching_vessels_make_no_finding(how, apart):
     first = curved(44, 3, bend_mm=40, pitch=0)
-    moved = {"kissing": first.points * [1, -1, 1], "crossing": first.points[:, ::-1] * [1, -1, 1], "alongside": first.points}[how]
-    _, result = analysed([first, replace(first, points=moved + np.roll([0, apart, 0], how == "alongside"))], (0.4, 0.4, 0.4))
+    moved = {
+        "kissing": first.points * [1, -1, 1],
+        "crossing": first.points[:, ::-1] * [1, -1, 1],
+        "alongside": first.points,
+    }[how]
+    _, result = analysed(
+        [first, replace(first, points=moved + np.roll([0, apart, 0], how == "alongside"))], (0.4, 0.4, 0.4)
+    )
     assert result.findings == []
 
 
 @pytest.mark.parametrize("touching", [False, True])
 def test_bone_is_not_measured(touching):
-    vessels, result = analysed(branching(np.random.default_rng(1), 4, 2.5, 1), (0.5, 0.5, 0.5), margin=2 if touching else 12, skull=True)
+    vessels, result = analysed(
+        branching(np.random.default_rng(1), 4, 2.5, 1), (0.5, 0.5, 0.5), margin=2 if touching else 12, skull=True
+    )
     lumen = result.detail.tree.image.position(result.detail.tree.lumen)
     assert KDTree(np.vstack([vessel.points for vessel in vessels])).query(lumen)[0].max() < 3
     assert result.length_mm > (0.6 if touching else 0.95) * sum(vessel.arc[-1] for vessel in vessels)
 
 
 def test_dim_vessels_inside_brighter_scalp_with_blanked_air():
-    share, rng = lumen_share(branching(np.random.default_rng(2), 4, 2.5, 1), (0.5, 0.5, 0.5), 12), np.random.default_rng(0)
+    share, rng = (
+        lumen_share(branching(np.random.default_rng(2), 4, 2.5, 1), (0.5, 0.5, 0.5), 12),
+        np.random.default_rng(0),
+    )
     head = angiogram(share, rng, background=100, lumen=400, skull=True).voxels
     result = analyze_vessels(replace(share, voxels=np.where(head > 500, 330, head).clip(0)), backend="cpu")
     assert (len(result.branches), result.branches[0]["mean_diameter_mm"]) == (3, pytest.approx(4, abs=0.1))
@@ -124,7 +149,10 @@ def test_backends_storage_order_and_value_scale_change_nothing(cuda):
     _, result = analysed([narrowed(curved(40, 4), 20, 60, 8)], COARSE)
     scan = result.detail.scan
     assert analyze_vessels(Scan(cuda.upload(scan.voxels), scan.affine), backend=cuda).findings == result.findings
-    stored = Scan(scan.voxels[::-1].transpose(2, 0, 1), regrid(scan.affine, (len(scan.voxels) - 1, 0, 0), (-1, 1, 1))[:, [2, 0, 1, 3]])
+    stored = Scan(
+        scan.voxels[::-1].transpose(2, 0, 1),
+        regrid(scan.affine, (len(scan.voxels) - 1, 0, 0), (-1, 1, 1))[:, [2, 0, 1, 3]],
+    )
     other = analyze_vessels(stored, backend="cpu")
     assert other.findings == result.findings
     np.testing.assert_array_equal(other.mask(), result.mask()[::-1].transpose(2, 0, 1))
@@ -135,4 +163,6 @@ def test_backends_storage_order_and_value_scale_change_nothing(cuda):
 def test_sparse_distance_transform_equals_scipys():
     mask = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(14, 25, 31)), 2) > 0
     found = Voxels(np.flatnonzero(mask), mask.shape).depths(np.array([0.8, 0.4, 0.5]))
-    np.testing.assert_allclose(found, ndimage.distance_transform_edt(np.pad(mask, 1), (0.8, 0.4, 0.5))[1:-1, 1:-1, 1:-1][mask], rtol=1e-5)
+    np.testing.assert_allclose(
+        found, ndimage.distance_transform_edt(np.pad(mask, 1), (0.8, 0.4, 0.5))[1:-1, 1:-1, 1:-1][mask], rtol=1e-5
+    )

@@ -5,9 +5,9 @@ from functools import cache
 
 import numpy as np
 
-from gpucad.geometry import interpolate
 from gpucad.calcium.anatomy.pyramid import UNSEEN, Level
 from gpucad.calcium.anatomy.surface import Surface
+from gpucad.geometry import interpolate
 
 STEP_MM = 3.0
 CELL_MM, PATCH, SHIFTS = 2.0, 35, 13
@@ -48,7 +48,9 @@ def _circles() -> np.ndarray:
     depth = RADII_MM.astype(np.float32) - distance
     rim, disc = (1 - np.abs(depth) / 2.5).clip(0), (depth / 2 - 0.5).clip(0, 1)
     rim /= -rim.sum(axis=0) * distance
-    return np.concatenate([rim * away[..., 0], rim * away[..., 1], -0.6 * disc / disc.sum(axis=0)]).reshape(3 * PATCH**2, -1)
+    return np.concatenate([rim * away[..., 0], rim * away[..., 1], -0.6 * disc / disc.sum(axis=0)]).reshape(
+        3 * PATCH**2, -1
+    )
 
 
 def _blood(hu: np.ndarray) -> np.ndarray:
@@ -70,8 +72,9 @@ def _hough(level: Level, guess: np.ndarray, usual_radius_mm: float) -> tuple[np.
     channels = np.concatenate([gradient, 1 - image[:, None]], axis=1) * (hu != UNSEEN)[:, None]
     votes = (channels.reshape(len(guess), -1) @ _circles()).reshape(len(guess), -1, len(RADII_MM))
     shifts = _square(SHIFTS)
-    votes -= 0.0004 * np.sum(shifts**2, axis=1)[:, None] + 0.15 * np.log(RADII_MM / usual_radius_mm) ** 2
-    # The tube keeps its place against the guess, and its width, from slice to slice.
+    votes -= 0.0006 * np.sum(shifts**2, axis=1)[:, None] + 0.2 * np.log(RADII_MM / usual_radius_mm) ** 2
+    # The tube keeps its width, and its place against the guess, from slice to slice.
+    votes -= 0.8 * np.log(RADII_MM / RADII_MM[votes.max(axis=1).sum(axis=0).argmax()]) ** 2
     flat = votes.reshape(len(guess), -1)
     flat = (0.6 * _along(len(guess), 5) + 0.4 * _along(len(guess), 18)) @ flat
     shift, radius = np.unravel_index(flat.argmax(axis=1), votes.shape[1:])
@@ -90,7 +93,9 @@ def _shoot(level: Level, centres: np.ndarray, radius: np.ndarray) -> Tube:
     weight, pull = smooth @ fall.sum(axis=2), smooth @ (fall @ middle)
     normal = (HARMONICS.T * weight[:, None]) @ HARMONICS + np.diag([1, 1, 1, 1.5, 1.5])
     change = np.linalg.solve(normal, (pull @ HARMONICS)[..., None])[..., 0]
-    return Tube(centres + np.pad(change[:, 1:3], ((0, 0), (0, 1))), radius[:, None] + (change * [1, 0, 0, 1, 1]) @ HARMONICS.T)
+    return Tube(
+        centres + np.pad(change[:, 1:3], ((0, 0), (0, 1))), radius[:, None] + (change * [1, 0, 0, 1, 1]) @ HARMONICS.T
+    )
 
 
 def trace_tube(level: Level, guide: np.ndarray, beyond_mm: tuple[float, float], usual_radius_mm: float) -> Tube:

@@ -82,7 +82,9 @@ class Atlas:
         count = self.modes.shape[-1]
         prior = Fit(shape, np.eye(count), np.zeros(count))
         trust = seen[:, None] ** 2 + 1e-3
-        return self.constrain(prior, slice(None), pull * trust, stage.precision * (trust * seen[:, None] + 1e-3)[..., None])
+        return self.constrain(
+            prior, slice(None), pull * trust, stage.precision * (trust * seen[:, None] + 1e-3)[..., None]
+        )
 
     def likeness(self, pyramid: Pyramid, shape: np.ndarray) -> float:
         """Correlation of what surrounds the points with what usually does: near 1 on a heart."""
@@ -108,7 +110,9 @@ class Atlas:
 
         def unpack(name: str) -> list[Stage]:
             parts = (tree[name][str(i)] for i in range(len(tree[name])))
-            return [Stage(**part | {key: part[key].astype(np.float32) for key in ("mean", "weights")}) for part in parts]
+            return [
+                Stage(**part | {key: part[key].astype(np.float32) for key in ("mean", "weights")}) for part in parts
+            ]
 
         return cls(tree["mean_shape"], tree["modes"].astype(np.float64), unpack("locators"), unpack("stages"), digest)
 

@@ -4,8 +4,8 @@ import numpy as np
 
 from gpucad.calcium.anatomy.atlas import Atlas, Fit
 from gpucad.calcium.anatomy.layout import HEART_LEVELS, HEART_RAYS, ROWS
-from gpucad.geometry import interpolate
 from gpucad.calcium.anatomy.pyramid import Pyramid
+from gpucad.geometry import interpolate
 from gpucad.scan import transform
 
 START_EVERY_MM = 32

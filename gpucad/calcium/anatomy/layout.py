@@ -27,4 +27,8 @@ def mitral_ring(shape: np.ndarray, count: int = 48) -> np.ndarray:
     """The ellipse through the four points of the annulus."""
     top, lateral, bottom, medial = shape[ROWS["mitral"]]
     angle = np.linspace(0, 2 * np.pi, count, endpoint=False)[:, None]
-    return (top + lateral + bottom + medial) / 4 + np.cos(angle) * (top - bottom) / 2 + np.sin(angle) * (lateral - medial) / 2
+    return (
+        (top + lateral + bottom + medial) / 4
+        + np.cos(angle) * (top - bottom) / 2
+        + np.sin(angle) * (lateral - medial) / 2
+    )

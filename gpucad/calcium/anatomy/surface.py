@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from scipy.spatial import KDTree
 
-from gpucad.geometry import block_factors, block_means, unit
 from gpucad.errors import RefusedError
+from gpucad.geometry import block_factors, block_means, unit
 from gpucad.scan import Scan, regrid, transform
 
 MASK_CELL_MM = 2.0
@@ -33,7 +33,9 @@ class Surface:
 
         on = np.asarray(mask.voxels) != 0
         if not on.any():
-            raise RefusedError(f"the mask {mask.info.source} is empty. Give one that marks the organ with non-zero values.")
+            raise RefusedError(
+                f"the mask {mask.info.source} is empty. Give one that marks the organ with non-zero values."
+            )
         factors = np.array(block_factors(mask.spacing_mm, on.shape, MASK_CELL_MM))
         share = np.pad(block_means(on * np.int16(100), factors.tolist(), np), 1)
         vertices, faces, _, _ = marching_cubes(share, min(50, share.max() / 2))

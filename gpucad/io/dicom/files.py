@@ -45,7 +45,9 @@ def is_clutter(name: str) -> bool:
     return name.startswith("._") or name in ("__MACOSX", ".DS_Store")
 
 
-def walk(root: Path, skip: Callable[[str], bool] = lambda _: False, on_error: Callable[[OSError], None] | None = None) -> Iterator[tuple[str, list[str]]]:
+def walk(
+    root: Path, skip: Callable[[str], bool] = lambda _: False, on_error: Callable[[OSError], None] | None = None
+) -> Iterator[tuple[str, list[str]]]:
     """Each folder under `root` with its files, in a fixed order. Links are followed, but each folder comes once."""
     seen = set()
     for folder, folders, names in os.walk(root, onerror=on_error, followlinks=True):
@@ -66,7 +68,9 @@ def sources_of(path: str) -> list[Source]:
     except (OSError, zipfile.BadZipFile) as error:
         name = os.path.basename(path)
         raise RefusedError(f"the archive {name} is cut off or damaged ({error}). Copy it again.") from None
-    return [Source(path, name) for name in sorted(names) if name[-1] != "/" and not any(map(is_clutter, name.split("/")))]
+    return [
+        Source(path, name) for name in sorted(names) if name[-1] != "/" and not any(map(is_clutter, name.split("/")))
+    ]
 
 
 def sources_under(path: Path) -> list[Source]:
@@ -75,4 +79,6 @@ def sources_under(path: Path) -> list[Source]:
         path = path.parent
     if not path.is_dir():
         return sources_of(str(path))
-    return [source for folder, names in walk(path) for name in names for source in sources_of(os.path.join(folder, name))]
+    return [
+        source for folder, names in walk(path) for name in names for source in sources_of(os.path.join(folder, name))
+    ]

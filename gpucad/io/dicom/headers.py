@@ -37,7 +37,7 @@ KEYWORDS = (
     "CalciumScoringMassFactorDevice", "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence",
 )  # fmt: skip
 TAGS = {keyword: BaseTag(tag_for_keyword(keyword) or 0) for keyword in (*KEYWORDS, *GROUPS)}
-WANTED = [TAGS[keyword] for keyword in KEYWORDS]
+WANTED: list[BaseTag | int] = [TAGS[keyword] for keyword in KEYWORDS]
 BINARY = {
     **dict.fromkeys(("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation"), "u2"),
     **dict.fromkeys(("PixelPaddingValue", "PixelPaddingRangeLimit"), "u2"),

@@ -10,18 +10,15 @@ from pydicom.pixels import iter_pixels
 
 from gpucad.backends.threads import spans, thread_count, thread_map
 from gpucad.errors import RefusedError
+from gpucad.io.dicom import codecs
 from gpucad.io.dicom.headers import Frame, quietly
 
 AIR_HU = -1024
 PLAIN = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
-FASTEST_PLUGIN = {
-    **dict.fromkeys(uid.JPEGLSTransferSyntaxes, "pyjpegls"),
-    **dict.fromkeys(uid.JPEG2000TransferSyntaxes, "pylibjpeg"),
-}
 
 
 def pixel_digest(frame: Frame) -> bytes:
-    return hashlib.sha256(read_pixels([frame])).digest()
+    return hashlib.sha256(read_pixels([frame]).data).digest()
 
 
 def _stored_values(frames: Sequence[Frame]) -> list[np.ndarray]:
@@ -44,7 +41,7 @@ def _stored_values(frames: Sequence[Frame]) -> list[np.ndarray]:
         raise EOFError("its pixel data ends early")
     if not first.syntax:
         dataset.file_meta.TransferSyntaxUID = PLAIN[not dataset.original_encoding[0]]
-    plugin = FASTEST_PLUGIN.get(uid.UID(first.syntax), "")
+    plugin = codecs.NAME if codecs.is_available(first.syntax) else ""
     return list(iter_pixels(dataset, indices=[frame.index for frame in frames], decoding_plugin=plugin))
 
 

@@ -13,7 +13,7 @@ REQUIRED_BUT_MAY_BE_EMPTY = (
 
 def source_datasets(frames: list[Frame]) -> list[Dataset]:
     """One dataset, without pixels, for each distinct file among `frames`, in their order."""
-    datasets = []
+    datasets: list[Dataset] = []
     with quietly():
         for source in dict.fromkeys(frame.source for frame in frames):
             with source.open() as file:

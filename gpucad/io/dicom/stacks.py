@@ -97,8 +97,12 @@ def _is_slice(frame: Frame) -> bool:
     cosines, spacing = tags.numbers("ImageOrientationPatient"), tags.numbers("PixelSpacing")
     if (len(cosines), len(spacing), len(tags.numbers("ImagePositionPatient"))) != (6, 2, 3):
         return False
-    square = abs(sum(c * c for c in cosines) - 2) < 0.1 and abs(sum(cosines[i] * cosines[i + 3] for i in range(3))) < 0.1
-    return square and min(spacing) > 0 and "LOCALIZER" not in tags["ImageType"] and tags.number("SamplesPerPixel", 1) == 1
+    square = (
+        abs(sum(c * c for c in cosines) - 2) < 0.1 and abs(sum(cosines[i] * cosines[i + 3] for i in range(3))) < 0.1
+    )
+    return (
+        square and min(spacing) > 0 and "LOCALIZER" not in tags["ImageType"] and tags.number("SamplesPerPixel", 1) == 1
+    )
 
 
 def _parallel(frames: list[Frame]) -> list[list[Frame]]:
@@ -133,7 +137,9 @@ def _volumes(frames: list[Frame]) -> list[list[Frame]]:
             return [[frame for (frame,) in part] for part in parts]
     places = [[copies[0] for copies in grouped(place, pixel_digest)] if len(place) > 1 else place for place in places]
     if len(places) > 1 and len(set(map(len, places))) == 1:
-        in_order = [sorted(place, key=lambda frame: (frame.tags.number("InstanceNumber"), frame.index)) for place in places]
+        in_order = [
+            sorted(place, key=lambda frame: (frame.tags.number("InstanceNumber"), frame.index)) for place in places
+        ]
         return [list(phase) for phase in zip(*in_order, strict=True)]
     return [[frame for place in places for frame in place]]
 
@@ -142,7 +148,12 @@ def stacks_of(frames: list[Frame]) -> list[Stack]:
     """Every stack among a study's frames. Localisers, screenshots and copies of a file are left out."""
     copies = grouped(
         filter(_is_slice, frames),
-        lambda f: (f.tags["SeriesInstanceUID"], f.tags["SOPInstanceUID"] or f.source, f.tags["ImagePositionPatient"], f.index),
+        lambda f: (
+            f.tags["SeriesInstanceUID"],
+            f.tags["SOPInstanceUID"] or f.source,
+            f.tags["ImagePositionPatient"],
+            f.index,
+        ),
     )
     stacks = []
     for series in grouped((same[0] for same in copies), lambda frame: frame.tags["SeriesInstanceUID"]):
