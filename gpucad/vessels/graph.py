@@ -23,8 +23,15 @@ class Path:
     def arc(self) -> np.ndarray:
         return arc_lengths(self.rows[:, :3])
 
+    @cached_property
+    def reversed(self) -> "Path":
+        return Path((self.ends[1], self.ends[0]), self.rows[::-1])
+
     def starting_at(self, node: int) -> "Path":
-        return self if self.ends[0] == node else Path((self.ends[1], self.ends[0]), self.rows[::-1])
+        return self if self.ends[0] == node else self.reversed
+
+    def widest_within(self, reach_mm: float) -> float:
+        return float(self.rows[: self.arc.searchsorted(reach_mm, "right"), 3].max())
 
     def heading(self, reach_mm: float) -> np.ndarray:
         return unit(self.rows[min(int(np.searchsorted(self.arc, reach_mm)), len(self.arc) - 1), :3] - self.rows[0, :3])
@@ -99,7 +106,7 @@ class Graph:
         return float(min(past_junction, clear.max() - self.voxel_mm))
 
     def _prune(self) -> bool:
-        spurs = sorted(((over, i, path) for i, path in enumerate(self.paths) if (over := self._overhang(path)) < 0))
+        spurs = sorted((over, i, path) for i, path in enumerate(self.paths) if (over := self._overhang(path)) < 0)
         for *_, path in spurs:
             if self.holds(path) and self._overhang(path) < 0:
                 self.remove(path)
@@ -113,17 +120,17 @@ class Graph:
             len(self.at[node]) != 3 for node in path.ends
         ):
             return False
-        radii = []
-        for node in path.ends:
-            others = [other.starting_at(node) for other in self.at[node] if other is not path]
-            if len(others) != 2:
-                return False
-            reach = 4 * others[0].rows[0, 3] + 2 * self.voxel_mm
-            first, second = (other.heading(reach) for other in others)
-            if first @ second > -0.5 or abs(unit(first - second) @ unit(across)) > 0.75:
-                return False
-            radii.append(min(other.rows[other.arc <= reach, 3].max() for other in others))
-        return bool(norm(across) < 1.1 * sum(radii) + 1.5 * self.voxel_mm and path.rows[:, 3].min() < 0.85 * min(radii))
+        sides = [[other.starting_at(node) for other in self.at[node] if other is not path] for node in path.ends]
+        if any(len(others) != 2 for others in sides):
+            return False
+        reaches = [4 * others[0].rows[0, 3] + 2 * self.voxel_mm for others in sides]
+        radii = [
+            min(other.widest_within(reach) for other in others) for others, reach in zip(sides, reaches, strict=True)
+        ]
+        if norm(across) >= 1.1 * sum(radii) + 1.5 * self.voxel_mm or path.rows[:, 3].min() >= 0.85 * min(radii):
+            return False
+        headings = [[other.heading(reach) for other in others] for others, reach in zip(sides, reaches, strict=True)]
+        return all(a @ b <= -0.5 and abs(unit(a - b) @ unit(across)) <= 0.75 for a, b in headings)
 
     def _part_contacts(self) -> bool:
         contacts = [path for path in self.paths if self._is_contact(path)]

@@ -1,6 +1,7 @@
 """Centring the lines on the lumen, and measuring it across them."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -42,6 +43,7 @@ class Sections:
         return Sections(*(column[rows] for column in vars(self).values()))
 
 
+@cache
 def _harmonics(rays: int, orders: int) -> np.ndarray:
     """The matrix that keeps a contour's harmonics up to that order."""
     return np.fft.irfft(np.fft.rfft(np.eye(rays))[:, : orders + 1], rays)
