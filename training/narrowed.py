@@ -105,10 +105,10 @@ def variants(
         )
 
 
-def phantom(rng: np.random.Generator, healthy: bool) -> tuple[str, Scan, list[Mark]]:
-    """A tube or a tree that tapers and bends, 2 to 8 mm wide, perhaps with stenoses and aneurysms."""
+def phantom(rng: np.random.Generator, state: str) -> tuple[str, Scan, list[Mark]]:
+    """A tube or a tree that tapers and bends, 2 to 8 mm wide, and `healthy`, `touching` another, or diseased."""
     diameter = np.exp(rng.uniform(np.log(2), np.log(8)))
-    if rng.random() < 0.45:
+    if rng.random() < 0.45 or state == "touching":
         length = rng.uniform(45, 55) + 5 * diameter
         tubes = [phantoms.curved(length, diameter, diameter * rng.uniform(0.6, 1), rng.uniform(10 + 2 * diameter, 70))]
     else:
@@ -116,7 +116,7 @@ def phantom(rng: np.random.Generator, healthy: bool) -> tuple[str, Scan, list[Ma
         tubes = phantoms.branching(
             rng, diameter, rng.uniform(2, 3.2), int(rng.integers(1, 3)), rng.uniform(0, 0.15), rng.uniform(4, 7)
         )
-    if healthy and len(tubes) == 1 and rng.random() < 0.8:  # A second vessel that crosses it, or runs beside it.
+    if state == "touching":  # A second vessel that crosses it, or runs beside it.
         first = phantoms.curved(50, diameter, bend_mm=rng.uniform(25, 90), pitch=0)
         turn = Rotation.from_euler("z", rng.choice([0, 0, rng.uniform(0, 180)]), degrees=True).as_matrix()
         second = replace(first, radius=first.radius * rng.uniform(0.6, 1)).turned(turn)
@@ -125,7 +125,7 @@ def phantom(rng: np.random.Generator, healthy: bool) -> tuple[str, Scan, list[Ma
     if rng.random() < 0.3:
         tubes = [replace(tube, flat_ends=(False, False)) for tube in tubes]
     tubes, marks, sacs = phantoms.oblique(tubes, rng), [], []
-    for i, tube in enumerate([] if healthy else list(tubes)):
+    for i, tube in enumerate([] if state in ("healthy", "touching") else list(tubes)):
         width, chance, at = 2 * tube.radius.mean(), rng.random(), tube.arc[-1] * rng.uniform(0.42, 0.58)
         length = min(max(width * np.exp(rng.uniform(0, 1.7)), 3.5), 0.55 * tube.arc[-1], 25)
         if chance < 0.55 and width >= 2:

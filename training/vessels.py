@@ -57,9 +57,8 @@ def _real(path: Path, marks: list[Mark], work: Path) -> None:
 
 
 def _phantom(number: int, work: Path) -> None:
-    healthy = number % 4 == 0
-    name = f"{'healthy' if healthy else 'phantom'}-{number:03}"
-    _save(work, name, name, *narrowed.phantom(np.random.default_rng(number), healthy))
+    state = {0: "healthy", 4: "touching"}.get(number % 8, "phantom")
+    _save(work, f"{state}-{number:03}", f"{number:03}", *narrowed.phantom(np.random.default_rng(number), state))
 
 
 def _long_detector(cases: list[Case], kind: str) -> Detector:
@@ -85,9 +84,12 @@ def _long_detector(cases: list[Case], kind: str) -> Detector:
     return train_detector(Samples.of(tables, targets, patients), CPU, positive_weight=LONG_WEIGHT)
 
 
-def _load(work: Path) -> tuple[list[Case], dict[str, int]]:
-    cases = [Case.load(path) for path in sorted((work / "cases").glob("*.h5"))]
-    return cases, {patient: i % FOLDS for i, patient in enumerate(sorted({case.patient for case in cases}))}
+def _load(work: Path, prefixes: tuple[str, ...] = ("",)) -> tuple[list[Case], dict[str, int]]:
+    """The cases whose names begin so, and each one's fold by patient. A name is its kind, its patient and a number."""
+    paths = sorted((work / "cases").glob("*.h5"))
+    patients = sorted({path.stem.split("-")[1] for path in paths})
+    cases = [Case.load(path) for path in paths if path.name.startswith(prefixes)]
+    return cases, {patient: i % FOLDS for i, patient in enumerate(patients)}
 
 
 def _train(work: Path, left_out: int, paper_features: bool) -> VesselModel:
@@ -97,45 +99,43 @@ def _train(work: Path, left_out: int, paper_features: bool) -> VesselModel:
     return train_model(cases, base, CPU, paper_features=paper_features)
 
 
-def _only(case: Case, wanted: Any) -> Case:
-    """Marks that are not wanted stay as doubtful ones, which count neither way."""
-    return replace(case, marks=[replace(mark, certain=bool(wanted(mark))) for mark in case.marks])
+def _figures(work: Path, prefixes: tuple[str, ...], models: list[VesselModel], severe_only: bool) -> dict[str, Any]:
+    """With `severe_only`, other marks stay as doubtful ones, which count neither way."""
+
+    def counts(mark: Mark) -> bool:
+        return not severe_only or (mark.label == "stenosis" and float(mark.origin) >= 50)
+
+    cases, fold = _load(work, prefixes)
+    cases = [
+        replace(case, marks=[replace(mark, certain=counts(mark)) for mark in case.marks])
+        for case in cases
+        if case.patient != "coronaries"
+    ]
+    return summarise([compare(case, models[fold[case.patient]], CPU) for case in cases])
+
+
+def _count(work: Path, prefix: str, models: list[VesselModel]) -> dict[str, int]:
+    cases, fold = _load(work, (prefix,))
+    found = [
+        f.kind for c in cases for f in classified_findings(c.survey, opinions(c.survey, models[fold[c.patient]], CPU))
+    ]
+    return {"trees": len(cases), **{kind: found.count(kind) for kind in sorted(set(found))}}
 
 
 def _validate(work: Path, ours: list[VesselModel], papers: list[VesselModel]) -> dict[str, Any]:
-    cases, fold = _load(work)
-
-    def figures(
-        prefixes: tuple[str, ...], models: list[VesselModel], wanted: Any = lambda mark: True
-    ) -> dict[str, Any]:
-        chosen = [
-            _only(case, wanted) for case in cases if case.id.startswith(prefixes) and case.patient != "coronaries"
-        ]
-        return summarise([compare(case, models[fold[case.patient]], CPU) for case in chosen])
-
-    def severe(mark: Mark) -> bool:
-        return mark.label == "stenosis" and float(mark.origin) >= 50
-
-    def count(prefix: str) -> dict[str, float]:
-        chosen = [case for case in cases if case.id.startswith(prefix)]
-        found = [
-            f.kind
-            for case in chosen
-            for f in classified_findings(case.survey, opinions(case.survey, ours[fold[case.patient]], CPU))
-        ]
-        return {"trees": len(chosen), **{kind: found.count(kind) for kind in sorted(set(found))}}
-
-    return {
-        "intra": figures(("real",), ours),
-        "severe_in_real_surfaces": figures(("surface",), ours, severe),
-        "severe_in_real_volumes": figures(("volume",), ours, severe),
-        "all_in_real": figures(("surface", "volume", "mask"), ours),
-        "all_in_real_paper_features": figures(("surface", "volume", "mask"), papers),
-        "phantoms": figures(("phantom",), ours),
-        "findings_on_healthy_phantoms": count("healthy"),
-        "findings_on_real_trees": count("real"),
-        "refused": sorted(path.stem for path in (work / "cases").glob("*.refused")),
+    narrowed_trees = "surface", "volume", "mask"
+    studies = {
+        "all_in_real_paper_features": (narrowed_trees, papers, False),
+        "all_in_real": (narrowed_trees, ours, False),
+        "intra": (("real",), ours, False),
+        "severe_in_real_surfaces": (("surface",), ours, True),
+        "severe_in_real_volumes": (("volume",), ours, True),
+        "phantoms": (("phantom",), ours, False),
     }
+    figures = in_processes(_figures, [(work, *study) for study in studies.values()])
+    counts = {f"findings_on_{prefix}": _count(work, prefix, ours) for prefix in ("healthy", "touching", "real")}
+    refused = sorted(path.stem for path in (work / "cases").glob("*.refused"))
+    return dict(zip(studies, figures, strict=True)) | counts | {"refused": refused}
 
 
 def main(

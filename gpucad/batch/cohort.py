@@ -114,7 +114,7 @@ def _write_store(path: Path, pipeline: str, records: Iterable[Record]) -> list[d
 
 def _cause(reason: str) -> str:
     """A reason without its particulars, so that like ones are counted together."""
-    general = re.sub(r"the (file|archive) .*? is ", r"a \1 is ", reason)
+    general = re.sub(r"the (file|archive) .*? is ", r"the \1 is ", reason)
     return re.sub(r"-?\d[\d.,]*", "N", re.split(r": | \(|\. |\.$", general)[0])
 
 

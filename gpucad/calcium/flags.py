@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gpucad.calcium.checks import share_in_view
+from gpucad.calcium.checks import PROXIMAL_ROWS, share_in_view
 from gpucad.calcium.result import Lesion
 from gpucad.calcium.scoring import CORONARY, cac_drs, risk_category
 from gpucad.calcium.survey import Survey
@@ -17,7 +17,7 @@ HIGH_NOISE_HU = 35
 THICK_MM = 3.5
 STANDARD_KV = 120
 DOUBTFUL_LIKENESS = 0.66
-WHOLLY_IN_VIEW = 0.93
+WHOLLY_IN_VIEW, EDGE_MM = 0.93, 6.0
 
 
 def _uncertain(lesions: list[Lesion]) -> Iterator[Flag]:
@@ -37,8 +37,11 @@ def _of_anatomy(found: Survey, lesions: list[Lesion], marked: bool) -> Iterator[
             "There is metal in the heart, such as a stent, lead or valve. It and its streaks can pass for calcium."
         )
         yield Flag("metal", message, review=not marked)
-    if (share := share_in_view(found.anatomy)) < WHOLLY_IN_VIEW:
-        message = f"About {1 - share:.0%} of the coronary arteries lie outside the scan, so the score may be too low."
+    share, starts = share_in_view(found.anatomy), found.slabs.index(found.anatomy.shape[PROXIMAL_ROWS])[:, 0]
+    at_edge = (len(found.slabs.hu) - 0.5 - starts.max()) * found.slabs.increment_mm < EDGE_MM
+    if share < WHOLLY_IN_VIEW or at_edge:
+        part = f"About {1 - share:.0%}" if share < WHOLLY_IN_VIEW else "The top"
+        message = f"{part} of the coronary arteries may lie outside the scan, so the score may be too low."
         yield Flag("heart_partly_out_of_view", message, review=not marked)
     if found.anatomy.likeness < DOUBTFUL_LIKENESS:
         yield Flag(

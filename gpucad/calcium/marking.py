@@ -88,6 +88,11 @@ def locate_marks(marks: Sequence[Mark], objects: Objects, region: Region) -> lis
             continue
         best = near[np.argmin(distance[near] + REACH_MM * ((distance[near] > 0) & ~objects.plausible[owner[near]]))]
         hits.append(Hit(mark, label, int(owner[best]), int(region.in_slabs(index[best]))))
+    said: dict[int, Hit] = {}
+    for hit in hits:
+        first = said.setdefault(hit.index, hit)
+        if hit.object >= 0 and first.label != hit.label:
+            raise _refusal(hit.mark, f"says {hit.label}, where {first.mark.origin} says {first.label}. Keep one.")
     return hits
 
 

@@ -13,7 +13,7 @@ from gpucad.calcium.anatomy.pyramid import Pyramid
 from gpucad.calcium.anatomy.surface import Surface
 from gpucad.calcium.candidates import Candidates, find_candidates
 from gpucad.calcium.features import describe
-from gpucad.calcium.marking import Hit, locate_marks
+from gpucad.calcium.marking import Hit, locate_marks, missed
 from gpucad.calcium.objects import find_objects
 from gpucad.calcium.region import Noise, Region
 from gpucad.calcium.scoring import Rule
@@ -44,7 +44,7 @@ def _box(points: np.ndarray, margin_mm: float) -> np.ndarray:
 
 def _searched_box(anatomy: Anatomy | None, marks: np.ndarray) -> np.ndarray:
     if anatomy is None:
-        return _box(marks, MARK_CONTEXT_MM) if len(marks) else np.zeros((2, 3))
+        return _box(marks, MARK_CONTEXT_MM)
     box = _box(np.vstack([_box(anatomy.heart.box, HEART_CONTEXT_MM), _box(anatomy.aorta.box, AORTA_CONTEXT_MM)]), 0)
     # Marks inside the box leave it as it is, so that they select from the same candidates as a run without them.
     outside = marks[np.any((marks < box[0] - 3) | (marks > box[1] + 3), axis=1)]
@@ -69,7 +69,9 @@ def survey(
             raise RefusedError(f"the {name} mask lies mostly outside the scan. Check that it belongs to this scan.")
     found = find_anatomy(pyramid, atlas, heart, aorta)
     fault = None if heart and found.likeness > checks.MIN_LIKENESS / 2 else checks.heart_fault(found)
-    if fault and marks is None:
+    if found.likeness > checks.MIN_LIKENESS and not (fault and marks):
+        checks.check_blank_slices(scan, found.heart.box + slabs.origin_lps, backend)
+    if fault and not marks:
         raise RefusedError(fault)
     anatomy = None if fault else found
     points = np.array([mark.point_mm for mark in marks or ()]).reshape(-1, 3) - slabs.origin_lps
@@ -83,6 +85,8 @@ def survey(
     noise = region.noise_at(checks.interior(anatomy) if anatomy else around_marks.reshape(-1, 3))
     objects = find_objects(region, noise, rule)
     hits = locate_marks(marks or (), objects, region)
+    if hits and all(hit.object < 0 for hit in hits):  # They are another scan's, or in another frame.
+        raise missed(hits[0])
     marked = np.array([hit.object for hit in hits if hit.object >= 0], int)
     candidates, statistics = find_candidates(objects, region, anatomy, marked)
     features = describe(candidates, statistics, region, anatomy, noise) if anatomy else None

@@ -42,7 +42,7 @@ def demo(out: common.OutFolder = Path("gpucad-demo"), backend: common.BackendOpt
     from gpucad.vessels.pipeline import analyze_vessels
 
     device = common.open_backend(backend)
-    scan, truth = simulate_chest(shape=(50, 384, 384), field_mm=260)
+    scan, truth = simulate_chest(1, shape=(50, 384, 384), field_mm=260)
     write_whole(out / "chest.nii.gz", nifti_bytes(scan.voxels, scan.affine))
     result = write_calcium(score_calcium(scan, backend=device), out / "calcium")
     inserted = true_scores(truth, result.detail.survey.slabs.grid, device).sum()

@@ -56,10 +56,8 @@ def _point(text: str) -> list[float]:
 
 
 def print_result(result: "VesselResult") -> None:
-    typer.echo(
-        f"{result.length_mm:.0f} mm of centreline in {len(result.branches)} branches, with "
-        f"{len(result.bifurcations)} bifurcations"
-    )
+    counts = f"branches {len(result.branches)}, bifurcations {len(result.bifurcations)}"
+    typer.echo(f"Centreline {result.length_mm:.0f} mm, {counts}")
     rows = [
         (
             f.kind,

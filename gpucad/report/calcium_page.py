@@ -18,6 +18,7 @@ from gpucad.report.pages import image_uri, polyline, render, windowed
 WINDOW_HU = (-220, 480)
 MARGIN_MM = np.array([3, 22, 22])
 MAX_SLICES = 120
+OUTLINE_ANGLES = np.linspace(0, 2 * np.pi, 60, endpoint=False)
 
 
 def _view_box(result: CalciumResult, zyx: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -46,11 +47,14 @@ def _outline(surface: Surface, slabs: Slabs, low: np.ndarray, count: int) -> lis
         if len(points) < 16:
             lines.append("")
             continue
-        away = points - (points.min(axis=0) + points.max(axis=0)) / 2
-        sector = (np.arctan2(away[:, 1], away[:, 0]) / (2 * np.pi) % 1 * 35.999).astype(int)
-        filled = np.bincount(sector) > 0
-        means = [np.bincount(sector, column)[filled] / np.bincount(sector)[filled] for column in points.T]
-        lines.append(polyline(np.stack(means, axis=1)) if filled.sum() >= 20 else "")
+        centre = (points.min(axis=0) + points.max(axis=0)) / 2
+        angle, radius = np.arctan2(*(points - centre).T[::-1]), np.hypot(*(points - centre).T)
+        nearness = np.exp(40 * (np.cos(OUTLINE_ANGLES[:, None] - angle) - 1))
+        is_closed = nearness.max(axis=1).min() > 0.05
+        around = (nearness @ radius / nearness.sum(axis=1))[:, None] * np.stack(
+            [np.cos(OUTLINE_ANGLES), np.sin(OUTLINE_ANGLES)], axis=1
+        )
+        lines.append(polyline(centre + around) if is_closed else "")
     return lines
 
 

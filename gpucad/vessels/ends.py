@@ -45,7 +45,7 @@ def free_ends(graph: Graph) -> list[End]:
     for node, paths in graph.at.items():
         if len(paths) == 1:
             path = paths[0].starting_at(node)
-            radius = path.widest_within(min(8 + 2 * path.rows[0, 3], 0.6 * path.arc[-1]))
+            radius = path.widest_within(min(8 + 2 * path.rows[0, 3] + path.arc[1], 0.6 * path.arc[-1]))
             # The last steps of a path may bend into a corner of the vessel's end.
             scale = radius + graph.voxel_mm
             centred = min(path.arc[np.argmax(path.rows[:, 3] >= 0.85 * radius)], scale) + 0.4 * scale

@@ -110,7 +110,7 @@ def _stenoses(survey: Survey, probability: np.ndarray, cut: float, aneurysms: li
         near = profile.lines.ends[profile.lines.branch[first]].clip(first - NEAR, first + NEAR)
         throat = int(near[0] + profile.even[near[0] : near[1] + 1].argmin())
         open_[first] = False
-        found = grade(profile, throat, float(survey.blur_mm[throat]))
+        found = grade(profile, throat, float(survey.blur_mm[throat]), _least_diameter(survey))
         open_[found.rows] = False
         percent = found.percent(found.reference_diameter_mm)
         if percent >= MIN_PERCENT and found.reference_diameter_mm >= _least_diameter(survey):

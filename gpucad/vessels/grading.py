@@ -34,14 +34,24 @@ def _healthy_side(profile: Profile, rows: np.ndarray, throat: int) -> tuple[int,
     own = (branch[rows] == branch[throat]) & (np.diff(rows, prepend=throat) != 0)
     # The branch speaks for itself if it has stopped widening by its end, or is already as wide as what follows.
     rise = d[own & profile.reliable[rows]] - profile.even[throat]
-    levelled = len(rise) > 3 and rise.max() > 0.15 * profile.even[throat] and np.mean(rise > 0.85 * rise.max()) > 0.35
-    is_own = levelled or (own.any() and d[own].max() > max(0.9 * np.percentile(d, 75), 1.15 * profile.even[throat]))
+    levelled = (
+        len(rise) > 3
+        and rise.max() > 0.15 * profile.even[throat]
+        and np.sum(rise > 0.9 * rise.max()) > max(3, 0.15 * len(rise))
+    )
+    goes_on = branch[rows[-1]] != branch[throat] and own.any()
+    is_own = levelled or (goes_on and d[own].max() > max(0.9 * np.percentile(d, 75), 1.15 * profile.even[throat]))
     usable = own if is_own else np.ones(len(d), bool)
     risen = usable & (d > profile.even[throat] + 0.5 * (np.percentile(d[usable], 85) - profile.even[throat]))
     level = np.median(d[risen]) if risen.any() else d[usable].max()
     shoulder = int(np.argmax(d >= profile.even[throat] + RECOVERED * (level - profile.even[throat])))
     first = min(shoulder + shoulder // 4 + 1, int(usable.sum()) - 1)
-    beyond = np.arange(first, min(first + max(round(1.5 * level / profile.step_mm), 4), int(usable.sum())))
+    # Another lesion may follow, and is no part of the healthy side.
+    beyond = (
+        first
+        + np.flatnonzero(d[first : int(usable.sum())] >= 0.95 * level)[: max(round(1.5 * level / profile.step_mm), 4)]
+    )
+    beyond = beyond if len(beyond) else np.array([shoulder])
     return shoulder, float(np.median(d[beyond])), float(beyond.mean() + 1), bool(is_own)
 
 
@@ -76,7 +86,8 @@ def _throat_area(s: np.ndarray, area: np.ndarray, length_mm: float, blur_mm: flo
     return float(np.sum(weight * (1 - depth[..., 0]) ** 2) / weight.sum() + np.mean((area - matched)[throat]))
 
 
-def grade(profile: Profile, throat: int, blur_mm: float) -> Grade:
+def grade(profile: Profile, throat: int, blur_mm: float, least_reference_mm: float = 0.0) -> Grade:
+    """A vessel thinner than `least_reference_mm` is spared the correction for blur."""
     step, d = profile.step_mm, profile.even
     reach = round(max(24, 6 * profile.width[profile.lines.branch[throat]]) / step)
     up, down = profile.walk(np.array(throat), np.array(1), reach)
@@ -90,6 +101,6 @@ def grade(profile: Profile, throat: int, blur_mm: float) -> Grade:
     rows = np.concatenate([up[: before + 1][::-1], [throat], down[: after + 1]])
     s, area = (np.arange(len(rows)) - before - 1) * step, (d[rows] / reference) ** 2
     length, least = (len(rows) - 1) * step, float(area.min())
-    if least < 0.8 and len(rows) > 3:
+    if least < 0.8 and len(rows) > 3 and reference >= least_reference_mm:
         least = max(_throat_area(s, area, length, blur_mm), 0.1 * least)
     return Grade(throat, rows, float(reference * np.sqrt(least)), float(reference), proximal, distal, length)

@@ -13,6 +13,8 @@ from gpucad.errors import RefusedError
 from gpucad.scan import spacing_of, transform
 
 MAX_VALUE = 16000
+DEPOSIT = 1.7
+"""What is this many times as bright as the lumen is calcium or metal, and not blood."""
 
 
 @dataclass(frozen=True)

@@ -16,6 +16,7 @@ from gpucad.io.meshes import Mesh, is_mesh_file, read_mesh
 from gpucad.results import Flag, Seconds
 from gpucad.scan import Scan, transform
 from gpucad.vessels.findings import KINDS, Finding, classified_findings, occlusions, opinions
+from gpucad.vessels.image import DEPOSIT
 from gpucad.vessels.model import VesselModel, shipped_model
 from gpucad.vessels.raster import MM_PER_UNIT, rasterise
 from gpucad.vessels.result import Detail, VesselResult
@@ -71,6 +72,11 @@ def _flags(tree: Tree, survey: Survey, findings: list[Finding]) -> Iterator[Flag
         yield Flag(
             "coarse_voxels", f"No vessel is {COARSE_VOXELS:g} voxels wide: too coarse to grade a stenosis.", review=True
         )
+    if np.any(tree.image.values.ravel().take(tree.lumen) > tree.image.levels.at(DEPOSIT + 0.2)):
+        message = (
+            "Something far brighter than blood, such as calcium, lies in the lumen. A stenosis there reads too mild."
+        )
+        yield Flag("bright_deposit", message, review=True)
     if tree.bridges:
         yield Flag("bridged_gaps", f"{tree.bridges} gap(s) were bridged along a faint ridge of the image.")
 

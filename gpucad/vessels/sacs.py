@@ -8,6 +8,7 @@ from scipy.spatial import KDTree
 from gpucad.backends.tables import ray_directions
 from gpucad.geometry import across, norm, sphere_directions
 from gpucad.learn.features import Features
+from gpucad.vessels.image import DEPOSIT
 from gpucad.vessels.profiles import Profile
 from gpucad.vessels.tree import Tree
 
@@ -52,6 +53,7 @@ def find_sacs(tree: Tree, profile: Profile) -> Sacs:
     lines, image, nodes = tree.lines, tree.image, _summits(tree)
     apart, nearest = _distance_to(lines.points, tree.medial.points[nodes])
     kept = apart < 3 * tree.medial.radius[nodes] + 2 * lines.radius[nearest]  # Not in a piece that was dropped.
+    kept &= image.at(tree.medial.points[nodes]) < image.levels.at(DEPOSIT)
     points, apart, nearest = tree.medial.points[nodes[kept]], apart[kept], nearest[kept]
     guess, count = tree.medial.radius[nodes[kept]], len(points)
     settings = (image.at(points) + image.levels.background) / 2, guess / 2.3, REACH * guess
@@ -131,6 +133,7 @@ def find_sacs(tree: Tree, profile: Profile) -> Sacs:
         columns[f"as_wide_{name}"] = np.log1p(
             np.bincount(row, ratio > 0.8, count) * 2 * profile.step_mm / (outer - inner)
         )
-    # Chords that run out through the neck or along the parent are not the sac's.
-    size = np.where(chords < 1.25 * chords[:, 18, None], chords, 0).max(axis=1, initial=0)
+    # A ray that runs out through the neck is not the sac's, so each chord counts as twice its shorter half.
+    halves = rays.reshape(count, len(PLANES), 2, RAYS // 2).min(axis=2).reshape(count, chords.shape[1])
+    size = np.maximum(np.where(2 * halves < 1.3 * chords[:, 18, None], 2 * halves, 0).max(axis=1), chords[:, 18])
     return Sacs(points, radius, size, nearest, Features.of(columns))

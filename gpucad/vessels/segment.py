@@ -23,7 +23,9 @@ MIN_BONE_MM3, BONE_RIM_VOXELS = 300.0, 3
 MIN_PIECE_VOXELS, MAX_LUMEN_VOXELS = 12, 6_000_000
 LEVEL_SET_STEPS, SMOOTHING, ATTRACTION = 4, 0.06, 0.1
 MASK_VALUE = 100
-NOT_VASCULAR = "no vessels are in view: {}. Give a contrast or flow angiogram with bright vessels, or a mask of them."
+NOT_VASCULAR = (
+    "no vessels are in view: {}. Give a contrast or flow angiogram with bright vessels, a mask of them, or --threshold."
+)
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,7 @@ def _threshold(image: Image, seeds: Seeds) -> tuple[Image, Pieces, np.ndarray]:
         pieces = Pieces.of(trial, max(levels.at(FAINT), levels.background + 4 * levels.noise))
         tubular = pieces.tubular(clear, trial)
         owner = pieces.at(clear.index)
-        strong = np.bincount(owner, clear.value > levels.at(0.45), len(tubular) + 1)[:-1] > 0
+        strong = np.bincount(owner, clear.value - clear.around > FAINT * levels.contrast, len(tubular) + 1)[:-1] > 0
         in_lumps = np.append(~tubular, False)[owner]
         weight = clear.mm3 * (clear.value - clear.around)
         if weight[np.append(tubular, False)[owner]].sum() > weight[in_lumps].sum():
@@ -152,6 +154,15 @@ def _refined(band: Voxels, image: Image) -> Voxels:
     return band.where(level_set >= 0)
 
 
+def _inside_wider(seeds: Seeds, inner: np.ndarray, values: np.ndarray) -> bool:
+    """Whether the `inner` seeds stand out clearly from a tissue that fills much of the volume."""
+    if inner.all() or inner.sum() < 5:
+        return False
+    levels, sample = seeds.where(inner).levels(0), values[::3, ::3, ::3]
+    is_tissue = np.abs(sample - levels.background) < 0.15 * levels.contrast
+    return bool(levels.background - sample.min() > 0.2 * levels.contrast and is_tissue.mean() > 0.15)
+
+
 def segment(
     scan: Scan, kind: str | None, threshold: float | None, backend: Backend
 ) -> tuple[Image, Voxels, float | None]:
@@ -174,6 +185,14 @@ def segment(
         seeds = seeds.where(seeds.value >= threshold * factor)
     elif is_plain_ct(values):
         seeds = seeds.where((seeds.value > ENHANCED_HU[0] * factor) & (seeds.value < ENHANCED_HU[1] * factor))
+    if threshold is None:
+        # A neck or a limb in air, or in a blanked background, is a tube too. The vessels are the tubes inside it.
+        inner = (
+            seeds.around > values.min() + 0.02 * (seeds.value - values.min())
+            if not is_plain_ct(values)
+            else seeds.around > -200
+        )
+        seeds = seeds.where(inner) if _inside_wider(seeds, inner, values) else seeds
     if not len(seeds.index):
         raise RefusedError(NOT_VASCULAR.format("nothing in it is shaped like a tube"))
     contrast = seeds.levels(noise).contrast

@@ -24,6 +24,7 @@ from gpucad.vessels.skeleton import Medial, medial_graph, skeleton_edges
 
 MIN_ROUND_SHARE, MIN_LENGTH_IN_RADII = 0.5, 3.0
 MIN_ROUND_OVERALL, MIN_RUN_IN_DIAMETERS = 0.66, 3.0
+FEW_BRANCHES = 24
 MAX_ROOT_MISS_MM = 20.0
 VOXEL_RANGE_MM = (0.005, 6.0)
 
@@ -82,22 +83,18 @@ def _vessel_branches(lines: Lines, sections: Sections, image: Image) -> np.ndarr
     of_point, step = piece[lines.branch], (lines.length / np.diff(lines.starts))[lines.branch]
     length, round_length = np.bincount(of_point, step), np.bincount(of_point, step * sections.is_round)
     is_long = length**2 > MIN_LENGTH_IN_RADII * np.bincount(of_point, step * lines.radius)
-    is_vessel = (
-        is_long
-        & (round_length > (MIN_ROUND_SHARE if image.kind == "volume" else MIN_ROUND_SHARE / 2) * length)
-        & (np.bincount(of_point, sections.is_round) >= 5)
-    )
-    longest = np.bincount(lines.branch, step * sections.is_round / sections.diameter.clip(2 * image.voxel_mm))[
-        is_vessel[piece]
-    ]
-    if not is_vessel.any() or (image.kind == "volume" and longest.max() < MIN_RUN_IN_DIAMETERS):
+    is_volume = image.kind == "volume"
+    # Bone and noise make a thicket of branches that are not round. Two vessels side by side make only a few.
+    is_thicket = is_volume and len(lines.nodes) > FEW_BRANCHES
+    is_round = round_length > MIN_ROUND_SHARE / (1 if is_thicket else 2) * length
+    is_vessel = is_long & is_round & (np.bincount(of_point, sections.is_round) >= 5)
+    in_diameters = step * sections.is_round / sections.diameter.clip(2 * image.voxel_mm)
+    longest = np.bincount(lines.branch, in_diameters)[is_vessel[piece]].max(initial=0)
+    if not is_vessel.any() or (is_volume and longest < MIN_RUN_IN_DIAMETERS / (1 + (sections.is_round.mean() > 0.9))):
         raise RefusedError(NOT_VASCULAR.format("nothing in it is long and round like a vessel"))
-    if image.kind == "volume" and round_length[is_long].sum() < MIN_ROUND_OVERALL * length[is_long].sum():
-        raise RefusedError(
-            NOT_VASCULAR.format(
-                "what is bright in it is mostly not round, like bone, or vessels that cannot be parted from it"
-            )
-        )
+    if is_thicket and round_length[is_long].sum() < MIN_ROUND_OVERALL * length[is_long].sum():
+        cause = "what is bright in it is mostly not round, like bone, or vessels that cannot be parted from it"
+        raise RefusedError(NOT_VASCULAR.format(cause))
     # In a mask or a surface, the user has already said that all of it is vessel.
     return np.flatnonzero(is_vessel[piece] | (image.kind != "volume"))
 

@@ -99,6 +99,10 @@ def test_a_mark_on_bone_is_refused(chest):
     [
         (lambda v: v + 1024, "not Hounsfield"),
         (lambda v: (v - v.mean()) / v.std(), "not Hounsfield"),
+        (lambda v: 2 * v, "darker than air"),
+        (lambda v: 0.7 * v, "no lung"),
+        (lambda v: v * (np.arange(46) != 30)[:, None, None], r"z = 22\.5 mm, through the heart, is blank"),
+        (lambda v: v[:30], "heart is in view"),
         (lambda v: v.clip(-160, 240), "not Hounsfield"),
         (lambda v: v.clip(-1000, 150), "cut off at 150"),
         (lambda v: (v // 8 + 128).astype(np.uint8), "not Hounsfield"),
@@ -106,7 +110,7 @@ def test_a_mark_on_bone_is_refused(chest):
         (lambda v: np.where((v > 10) & (v < 100), v + 160, v), "contrast"),
         (lambda v: v[::-1, ::-1], "no heart"),
         (lambda v: v[:14], "no (whole )?heart"),
-        (lambda v: np.where(v > 300, v, -1000), "no heart"),
+        (lambda v: np.where((v > -700) & (v < 300), -850, v), "no heart"),
     ],
 )
 def test_unscorable_scans_are_refused(chest, change, cause):

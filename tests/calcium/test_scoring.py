@@ -56,7 +56,13 @@ def test_sharing_an_object_among_arteries_keeps_its_total():
     assert whole.agatston == shared.agatston == 80
     assert (shared.arteries["LM"].agatston, len(shared.lesions), shared.mass_mg) == (40, 2, None)
     assert score(scan, (2, 20, 12, "aorta"), (2, 20, 47, "LAD")).agatston == 10
-    assert score(scan).agatston == 0
+    for marks, cause in (
+        ((), "no heart"),
+        ([(2, 50, 50, "aorta")], "hits no"),
+        ([(2, 20, 12, "LAD"), (2, 20, 12, "aorta")], "Keep one"),
+    ):
+        with pytest.raises(RefusedError, match=cause):
+            score(scan, *marks)
 
 
 @pytest.mark.parametrize(

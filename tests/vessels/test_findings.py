@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from gpucad import Scan, analyze_vessels
+from gpucad.scan import transform
 from gpucad.simulate.vessels import angiogram, ball, branching, curved, diseased_tree, lumen_share, narrowed, oblique
 
 FINE, COARSE = (0.3, 0.3, 0.3), (0.8, 0.5, 0.5)
@@ -128,3 +129,26 @@ def test_a_mask_of_several_labels_is_one_lumen():
     result = analyze_vessels(Scan(labels, share.affine), backend="cpu")
     assert (result.provenance["kind"], result.findings) == ("mask", [])
     assert [branch["mean_diameter_mm"] for branch in result.branches] == pytest.approx([4], abs=0.05)
+
+
+def test_stenoses_in_tandem():
+    _, result = analysed([narrowed(narrowed(curved(50, 4), 20, 70, 7), 29, 60, 7)], FINE)
+    assert [finding.figures["percent_stenosis"] for finding in result.findings] == pytest.approx([70, 60], abs=2)
+
+
+def test_a_dim_vessel_is_kept_and_a_bright_deposit_is_no_aneurysm():
+    tube = curved(40, 4, bend_mm=60)
+    parts = [
+        [tube],
+        [replace(tube, points=tube.points + np.array([0, 12, 0]))],
+        [ball(tube.at(20) + np.array([0, 0, 2.5]), 3)],
+    ]
+    share = lumen_share([vessel for part in parts for vessel in part], (0.5, 0.5, 0.5))
+    points = transform(share.affine, np.moveaxis(np.indices(share.voxels.shape), 0, -1))
+    gain = np.where(
+        np.linalg.norm(points - parts[2][0].points, axis=-1) < 1.6, 2.6, np.where(points[..., 1] > 4, 0.4, 1)
+    )
+    result = analyze_vessels(
+        angiogram(replace(share, voxels=share.voxels * gain), np.random.default_rng(0), noise=0.015)
+    )
+    assert (len(result.branches), result.findings, result.flags[0].code) == (2, [], "bright_deposit")
