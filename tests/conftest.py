@@ -56,7 +56,7 @@ def backend(request):
 @pytest.fixture(scope="session")
 def chest():
     """A small simulated scan, and its truth."""
-    return simulate_chest(shape=(46, 256, 256), field_mm=210)
+    return simulate_chest(1, shape=(46, 256, 256), field_mm=210)
 
 
 @pytest.fixture

@@ -66,7 +66,7 @@ def _anatomy(heart: deposits.Heart) -> tuple[np.ndarray, np.ndarray]:
         ((ellipse(spine_x + 5, front - 12, 15, 5) < 1), BONE),
         (cage < 1, LUNG),
         ((ellipse(spine_x + 10, spine_y - 34, 21, 42) < 1) | ((ellipse(-14, -4, 30, 42) < 1) & (z > top - 12)), FAT),
-        ((cage < 1) & (z < -18 - 30 * np.minimum(ellipse(-60, 5, 70, 85), ellipse(45, 0, 60, 75) + 0.55)), LIVER),
+        ((cage < 1) & (z < -30 - 30 * np.minimum(ellipse(-60, 5, 70, 85), ellipse(45, 0, 60, 75) + 0.55)), LIVER),
         (sac | vessel(heart.descending, 2), FAT),
         (ndimage.binary_erosion(sac, iterations=2), BLOOD),
         (sac & near(np.vstack([resample(heart.courses[name], 80) for name in ("LM", "LAD", "LCX", "RCA")]), 8), FAT),

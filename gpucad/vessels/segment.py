@@ -18,7 +18,7 @@ FAINT, FAINT_IN_SURFACE, BONE = 0.3, 0.12, 1.6
 SEGMENT_SMOOTHED_FROM, MEASURE_SMOOTHED_FROM = 0.02, 0.045
 """Noise, as a share of the contrast."""
 ENHANCED_HU, BONE_ABOVE_HU = (130, 700), 220
-MIN_TUBULAR_SHARE, MAX_LUMEN_SHARE = 0.045, 0.35
+MIN_TUBULAR_SHARE, MAX_LUMEN_SHARE = 0.09, 0.35
 MIN_BONE_MM3, BONE_RIM_VOXELS = 300.0, 3
 MIN_PIECE_VOXELS, MAX_LUMEN_VOXELS = 12, 6_000_000
 LEVEL_SET_STEPS, SMOOTHING, ATTRACTION = 4, 0.06, 0.1
@@ -124,7 +124,7 @@ def _above(image: Image, seeds: Seeds) -> tuple[Image, Pieces, np.ndarray] | Non
     for share in (0.45, 0.6, 0.75):
         pieces = Pieces.of(image, image.levels.at(share))
         if (
-            weight[np.append(pieces.tubular(seeds, image, 4 * MIN_TUBULAR_SHARE), False)[pieces.at(seeds.index)]].sum()
+            weight[np.append(pieces.tubular(seeds, image, 2 * MIN_TUBULAR_SHARE), False)[pieces.at(seeds.index)]].sum()
             > weight.sum() / 2
         ):
             return image, pieces, pieces.tubular(seeds, image)

@@ -124,7 +124,7 @@ def _find_roots(
     np.maximum.at(best, piece, merit)
     np.maximum.at(widest, node, np.repeat(width, 2))
     feeds = (np.repeat(width, 2) == widest[lines.nodes[:, ::-1].ravel()]) & (lines.degree[:, ::-1].ravel() > 2)
-    chosen = free & feeds & (merit > 0.7 * best[piece])
+    chosen = free & feeds & (merit > 0.8 * best[piece])
     chosen[np.flatnonzero(merit == best[piece])[np.unique(piece[merit == best[piece]], return_index=True)[1]]] = True
     asked = []
     for point in given:

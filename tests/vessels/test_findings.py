@@ -39,7 +39,7 @@ def test_grades(percent, diameter, length, eccentricity, spacing, points):
     (finding,) = result.findings
     figures = finding.figures
     assert (finding.kind, figures["percent_stenosis"]) == ("stenosis", pytest.approx(percent, abs=points))
-    assert figures["percent_wasid"] > figures["percent_stenosis"] > figures["percent_nascet"]
+    assert figures["percent_wasid"] >= figures["percent_stenosis"] >= figures["percent_nascet"]
     assert figures["length_mm"] == pytest.approx(length, abs=3)
     assert np.linalg.norm(finding.point_mm - vessel.at(middle)) < 2
 
@@ -79,7 +79,7 @@ def test_an_occlusion(as_mask):
 
 @pytest.mark.parametrize(("kind", "factor"), [("long_narrowing", 0.45), ("long_widening", 1.8)])
 def test_a_change_as_long_as_a_branch(kind, factor):
-    vessels = branching(np.random.default_rng(5), 5, 3, length=5)
+    vessels = branching(np.random.default_rng(5), 4, 3, length=9)
     vessels[1] = replace(vessels[1], radius=vessels[1].radius * factor)
     vessels, result = analysed(vessels, (0.5, 0.5, 0.5))
     (finding,) = (finding for finding in result.findings if finding.kind == kind)

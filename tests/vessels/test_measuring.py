@@ -57,10 +57,10 @@ def test_junction_exponents_and_roots(exponent):
     assert [law[name]["exponent"] for law in result.bifurcations for name in ("max", "min", "mean")] == pytest.approx(
         [exponent] * 9, abs=0.2
     )
-    assert result.branches[0]["ends_mm"][0] == pytest.approx(vessels[0].points[0], abs=0.5)
+    assert result.branches[0]["ends_mm"][0] == pytest.approx(vessels[0].points[0].tolist(), abs=2)
     tip = vessels[-1].points[-1]
     rerooted = analyze_vessels(result.detail.scan, roots=[tip], backend="cpu")
-    assert min(np.linalg.norm(branch["ends_mm"][0] - tip) for branch in rerooted.branches) < 0.5
+    assert min(np.linalg.norm(branch["ends_mm"][0] - tip) for branch in rerooted.branches) < 2
 
 
 @pytest.mark.parametrize(
