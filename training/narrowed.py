@@ -13,6 +13,7 @@ from gpucad.io.marks import Mark
 from gpucad.io.meshes import Mesh
 from gpucad.scan import transform
 from gpucad.simulate import vessels as phantoms
+from gpucad.vessels.grading import narrowing
 from gpucad.vessels.raster import FULL, rasterise
 from gpucad.vessels.tree import Tree
 
@@ -42,9 +43,7 @@ def narrow(mesh: Mesh, tree: Tree, marks: list[Mark], count: int, rng: np.random
         along = np.sum(away * tangent, axis=1)
         percent, side = rng.uniform(*GRADES), unit(rng.normal(size=2) @ across(lines.tangents[row]))
         lost = (
-            percent
-            / 100
-            * phantoms.narrowing(lines.s[foot[mine]] + along - lines.s[row], length, rng.choice([0, 0, 0.2, 0.4]))
+            percent / 100 * narrowing(lines.s[foot[mine]] + along - lines.s[row], length, rng.choice([0, 0, 0.2, 0.4]))
         )
         offset = rng.choice([0, 0.5, 0.9]) * sections.min_diameter[row] / 2 * side
         vertices[mine] -= lost[:, None] * (away - along[:, None] * tangent - offset)

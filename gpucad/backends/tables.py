@@ -1,7 +1,9 @@
 """What the custom operations take and give, on either backend."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from functools import cached_property
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -24,6 +26,37 @@ class Runs:
     piece: Array  # int32 [runs]
     piece_object: Array  # int32 [pieces]
     objects: int
+
+
+@dataclass(frozen=True)
+class Labels:
+    """Runs on the host, each with its object: a label volume without the volume."""
+
+    start: np.ndarray  # [runs], rising
+    stop: np.ndarray
+    owner: np.ndarray
+    objects: int
+
+    @classmethod
+    def of(cls, runs: Runs, to_host: Callable[[Array], np.ndarray]) -> Self:
+        return cls(to_host(runs.start), to_host(runs.stop), to_host(runs.piece_object.take(runs.piece)), runs.objects)
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        return np.bincount(self.owner, self.stop - self.start, self.objects)
+
+    def voxels(self, wanted: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """The rising flat index, and the object, of each voxel of the wanted objects."""
+        runs = slice(None) if wanted is None else np.flatnonzero(wanted[self.owner])
+        start, stop = self.start[runs], self.stop[runs]
+        return run_voxels(start, stop), np.repeat(self.owner[runs], stop - start)
+
+    def at(self, index: np.ndarray) -> np.ndarray:
+        """The object that holds each voxel, or -1."""
+        if not len(self.start):
+            return np.full(index.shape, -1)
+        run = np.searchsorted(self.start, index.astype(self.start.dtype), "right") - 1
+        return np.where((run >= 0) & (index < self.stop[run]), self.owner[run], -1)
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from gpucad.backends.tables import HU, Array, Runs, Statistics, run_voxels
+from gpucad.backends.tables import HU, Array, Labels, Runs, Statistics
 from gpucad.calcium.region import Noise, Region, slide
 from gpucad.calcium.scoring import Rule
 
@@ -18,36 +18,20 @@ LESION_LIMIT_MM3 = 1387.0
 
 
 @dataclass(frozen=True)
-class Objects:
-    start: np.ndarray  # [runs], rising
-    stop: np.ndarray
-    owner: np.ndarray  # [runs]
+class Objects(Labels):
     statistics: Statistics
     plausible: np.ndarray
     """Whether an object would score, and stands out from the noise."""
-
-    def voxels(self, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The rising flat index, and the object, of each voxel of the wanted objects."""
-        runs = np.flatnonzero(wanted[self.owner])
-        start, stop = self.start[runs], self.stop[runs]
-        return run_voxels(start, stop), np.repeat(self.owner[runs], stop - start)
-
-    def at(self, index: np.ndarray) -> np.ndarray:
-        """The object that holds each voxel, or -1."""
-        if not len(self.start):
-            return np.full(index.shape, -1)
-        run = np.searchsorted(self.start, index.astype(self.start.dtype), "right") - 1
-        return np.where((run >= 0) & (index < self.stop[run]), self.owner[run], -1)
 
 
 def _label(region: Region, volume: Array, rule: Rule) -> tuple[Runs, Objects]:
     backend = region.backend
     runs = backend.label(volume, rule.threshold_hu)
     pieces, objects = backend.statistics(volume, runs)
-    start, stop, piece, piece_object = map(backend.to_host, (runs.start, runs.stop, runs.piece, runs.piece_object))
+    labels, piece_object = Labels.of(runs, backend.to_host), backend.to_host(runs.piece_object)
     scores = np.zeros(runs.objects, bool)
     scores[piece_object[rule.counts(pieces, region.slabs.pixel_mm2)]] = True
-    return runs, Objects(start, stop, piece_object[piece], objects, scores)
+    return runs, Objects(labels.start, labels.stop, labels.owner, labels.objects, objects, scores)
 
 
 def is_noisy(noise: Noise, rule: Rule) -> bool:
@@ -82,7 +66,12 @@ def find_objects(region: Region, noise: Noise, rule: Rule) -> Objects:
     order = order[np.argsort(start[order], kind="stable")]
     statistics = Statistics(np.hstack([plain.statistics.table, regrown.statistics.table]))
     merged = Objects(
-        start[order], stop[order], owner[order], statistics, np.concatenate([plain.plausible, regrown.plausible])
+        start[order],
+        stop[order],
+        owner[order],
+        len(kept),
+        statistics,
+        np.concatenate([plain.plausible, regrown.plausible]),
     )
     cored = np.zeros(len(kept) + 1, bool)
     cored[merged.at(region.backend.to_host(xp.flatnonzero(core)))] = True

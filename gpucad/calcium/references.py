@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from gpucad.backends import Backend
-from gpucad.backends.tables import run_voxels
+from gpucad.backends.tables import Labels
 from gpucad.calcium.cases import UNSURE, Reference, class_of
 from gpucad.calcium.marking import claim, label_of, missed
 from gpucad.calcium.scoring import CORONARY, Rule
@@ -44,14 +44,10 @@ def _painted(points_lps: np.ndarray, kinds: np.ndarray, slabs: Slabs, rule: Rule
     painted = np.zeros(slabs.hu.shape, np.int16)
     painted[tuple(zyx[inside].T)] = kinds[inside] + 1
     volume = backend.xp.asarray(painted) * (slabs.hu >= rule.threshold_hu)
-    runs = backend.label(volume, 1)
-    start, stop, piece, piece_object = map(backend.to_host, (runs.start, runs.stop, runs.piece, runs.piece_object))
-    index = run_voxels(start, stop)
+    index, owner = Labels.of(backend.label(volume, 1), backend.to_host).voxels()
     if len(kinds) and not len(index):
         raise RefusedError("the reference covers no calcium in the scan. Check that the two belong together.")
-    keys, lesion = np.unique(
-        np.repeat(piece_object[piece], stop - start) * 16 + painted.flat[index], return_inverse=True
-    )
+    keys, lesion = np.unique(owner * 16 + painted.flat[index], return_inverse=True)
     hu = backend.to_host(slabs.hu.ravel().take(backend.xp.asarray(index)))
     return Reference(index, hu, lesion, keys % 16 - 1, np.zeros(len(keys), bool))
 

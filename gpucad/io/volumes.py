@@ -68,7 +68,7 @@ def _read_nifti(path: Path) -> tuple[np.ndarray, np.ndarray]:
             raise RefusedError("its header gives no orientation (sform and qform are both unset). Convert it again.")
         affine = RAS_TO_LPS @ header.get_best_affine()
         affine[:3] *= MM_PER_UNIT.get(header.get_xyzt_units()[0], 1.0)
-    except (OSError, EOFError, KeyError, igzip_lib.IsalError, HeaderDataError, WrapStructError) as error:
+    except (OSError, EOFError, KeyError, igzip_lib.IsalError, HeaderDataError, WrapStructError) as error:  # type: ignore[misc]
         raise RefusedError(DAMAGED.format(error)) from None
     voxels = voxels.astype(voxels.dtype.newbyteorder("="), copy=False)
     if slope is not None and (slope, intercept) != (1, 0):

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpucad.backends import get_backend
-from gpucad.backends.tables import run_voxels
+from gpucad.backends.tables import Labels
 from gpucad.calcium.cases import AORTA, OTHER, UNSURE, Reference
 from gpucad.simulate.imaging import VISIBLE_HU
 
@@ -14,12 +14,8 @@ def reference_of(hu: np.ndarray, kind: np.ndarray, added: np.ndarray, threshold:
     A lesion is the voxels of one class within one connected piece of calcium. One that owes its place above the
     threshold to noise, since its own calcium nowhere adds that much, is left unsure.
     """
-    groups = []
-    for mask in ((kind >= 0) & (kind < AORTA), (kind < 0) | (kind == AORTA)):
-        runs = get_backend("cpu").label((mask & (hu >= threshold)).view(np.int8), 1)
-        groups.append(
-            (run_voxels(runs.start, runs.stop), np.repeat(runs.piece_object[runs.piece], runs.stop - runs.start))
-        )
+    cpu, masks = get_backend("cpu"), ((kind >= 0) & (kind < AORTA), (kind < 0) | (kind == AORTA))
+    groups = [Labels.of(cpu.label((mask & (hu >= threshold)).view(np.int8), 1), cpu.to_host).voxels() for mask in masks]
     index, piece = (np.concatenate(column) for column in zip(*groups, strict=True))
     order = np.argsort(index)
     index, piece = index[order], piece[order]

@@ -26,6 +26,14 @@ class Grade:
         return 100 * (1 - self.min_diameter_mm / reference_mm)
 
 
+def narrowing(offset_mm: np.ndarray, length_mm: np.ndarray | float, plateau: np.ndarray | float) -> np.ndarray:
+    """1 in a lesion's throat and 0 beyond its ends, with cosine shoulders.
+
+    `plateau` is the throat's share of the length.
+    """
+    return 0.5 + 0.5 * np.cos(np.pi * ((np.abs(2 * offset_mm / length_mm) - plateau) / (1 - plateau)).clip(0, 1))
+
+
 def _healthy_side(profile: Profile, rows: np.ndarray, throat: int) -> tuple[int, float, float, bool]:
     """Going out along `rows`: the shoulder's place, the healthy diameter beyond it, where that is,
     and if in the same branch.
@@ -73,7 +81,7 @@ def _throat_area(s: np.ndarray, area: np.ndarray, length_mm: float, blur_mm: flo
             + np.linspace(-0.5, 0.5, 7) * np.copysign(s[1] - s[0], s[0] + s[-1]),
         )
     )
-    shape = 0.5 + 0.5 * np.cos(np.pi * ((np.abs(2 * (fine - shift) / length) - plateau) / (1 - plateau)).clip(0, 1))
+    shape = narrowing(fine - shift, length, plateau)
     once, twice = (power @ (kernel / kernel.sum(axis=1, keepdims=True)).T for power in (shape, shape**2))
     least = np.sqrt(area.min())
     depth = (1 - least * np.linspace(0.05, 1.4, 32))[:, None, None].astype(np.float32)

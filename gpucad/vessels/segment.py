@@ -1,23 +1,23 @@
 """From an image to the voxels of the lumen."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from gpucad.backends import Backend
-from gpucad.backends.tables import run_voxels
+from gpucad.backends.tables import Labels
 from gpucad.errors import RefusedError
 from gpucad.scan import Scan
 from gpucad.vessels import raster
 from gpucad.vessels.image import Image, Levels, mask_background, smoothed, whole_numbers
-from gpucad.vessels.tubes import Seeds, find_seeds, is_plain_ct, noise_of
+from gpucad.vessels.tubes import Seeds, find_seeds, is_plain_ct, noise_of, vessel_seeds
 from gpucad.vessels.voxels import FACES, Voxels
 
 FAINT, FAINT_IN_SURFACE, BONE = 0.3, 0.12, 1.6
 """Shares of the contrast: the dimmest vessel that is followed, and where bone is looked for."""
 SEGMENT_SMOOTHED_FROM, MEASURE_SMOOTHED_FROM = 0.02, 0.045
 """Noise, as a share of the contrast."""
-ENHANCED_HU, BONE_ABOVE_HU = (130, 700), 220
+BONE_ABOVE_HU = 220
 MIN_TUBULAR_SHARE, MAX_LUMEN_SHARE = 0.09, 0.35
 MIN_BONE_MM3, BONE_RIM_VOXELS = 300.0, 3
 MIN_PIECE_VOXELS, MAX_LUMEN_VOXELS = 12, 6_000_000
@@ -28,46 +28,30 @@ NOT_VASCULAR = (
 )
 
 
-@dataclass(frozen=True)
-class Pieces:
-    """The connected objects at or above a threshold."""
-
-    start: np.ndarray
-    stop: np.ndarray
-    owner: np.ndarray
-    voxels: np.ndarray
-
+class Pieces(Labels):
     @classmethod
-    def of(cls, image: Image, threshold: float) -> "Pieces":
+    def above(cls, image: Image, threshold: float) -> "Pieces":
         runs = image.backend.label(image.on_device, int(np.clip(np.ceil(threshold), -32767, 32767)))
-        start, stop, piece, piece_object = map(
-            image.backend.to_host, (runs.start, runs.stop, runs.piece, runs.piece_object)
-        )
-        return cls(start, stop, piece_object[piece], np.bincount(piece_object[piece], stop - start, runs.objects))
+        return cls.of(runs, image.backend.to_host)
 
-    def at(self, index: np.ndarray) -> np.ndarray:
-        """The object that holds each voxel, or one past the last."""
-        run = np.searchsorted(self.start, index.astype(self.start.dtype), "right") - 1
-        return np.where(index < np.append(self.stop, 0)[run], np.append(self.owner, 0)[run], len(self.voxels))
+    def total(self, seeds: Seeds, values: np.ndarray) -> np.ndarray:
+        """The sum of `values` over each object's seeds."""
+        return np.bincount(self.at(seeds.index) + 1, values, self.objects + 1)[1:]
 
     def tubular(self, seeds: Seeds, image: Image, least: float = MIN_TUBULAR_SHARE) -> np.ndarray:
         """Whether enough of each object is the middle of a tube. Plates and lumps have next to none."""
-        explained = np.bincount(self.at(seeds.index), seeds.mm3, len(self.voxels) + 1)[:-1]
-        return explained > least * self.voxels * image.spacing_mm.prod()
-
-    def index(self, kept: np.ndarray) -> np.ndarray:
-        return run_voxels(self.start[kept[self.owner]], self.stop[kept[self.owner]])
+        return self.total(seeds, seeds.mm3) > least * self.sizes * image.spacing_mm.prod()
 
 
 def _listed(pieces: Pieces, kept: np.ndarray, image: Image) -> Voxels:
-    kept = kept & (pieces.voxels >= MIN_PIECE_VOXELS)
-    if (count := int(pieces.voxels[kept].sum())) > MAX_LUMEN_VOXELS:
+    kept = kept & (pieces.sizes >= MIN_PIECE_VOXELS)
+    if (count := int(pieces.sizes[kept].sum())) > MAX_LUMEN_VOXELS:
         raise RefusedError(
             f"the lumen has {count:,} voxels, past the limit of {MAX_LUMEN_VOXELS:,}. Crop or coarsen the volume."
         )
     if not count or (image.kind == "volume" and count > MAX_LUMEN_SHARE * image.values.size):
         raise RefusedError(NOT_VASCULAR.format("nothing in it is shaped like a tube"))
-    return Voxels(pieces.index(kept), image.values.shape)
+    return Voxels(pieces.voxels(kept)[0], image.values.shape)
 
 
 def _without_bone(image: Image, seeds: Seeds) -> tuple[Image, np.ndarray]:
@@ -76,12 +60,12 @@ def _without_bone(image: Image, seeds: Seeds) -> tuple[Image, np.ndarray]:
     Gives the blanked voxels too.
     """
     levels, is_ct = image.levels, is_plain_ct(image.values)
-    pieces = Pieces.of(image, min(levels.at(BONE), levels.lumen + BONE_ABOVE_HU) if is_ct else levels.at(BONE))
-    bone = (~pieces.tubular(seeds, image) | is_ct) & (pieces.voxels * image.spacing_mm.prod() > MIN_BONE_MM3)
+    pieces = Pieces.above(image, min(levels.at(BONE), levels.lumen + BONE_ABOVE_HU) if is_ct else levels.at(BONE))
+    bone = (~pieces.tubular(seeds, image) | is_ct) & (pieces.sizes * image.spacing_mm.prod() > MIN_BONE_MM3)
     blank = np.zeros(image.values.shape, bool)
     if not bone.any():
         return image, blank
-    blank.ravel()[pieces.index(bone)] = True
+    blank.ravel()[pieces.voxels(bone)[0]] = True
     for step in range(BONE_RIM_VOXELS):
         source = (
             blank.copy() if step else blank
@@ -100,10 +84,10 @@ def _threshold(image: Image, seeds: Seeds) -> tuple[Image, Pieces, np.ndarray]:
             break
         trial, blank = _without_bone(replace(image, levels=seeds.levels(image.levels.noise)), seeds)
         levels, clear = trial.levels, seeds.where(~blank.ravel()[seeds.index])
-        pieces = Pieces.of(trial, max(levels.at(FAINT), levels.background + 4 * levels.noise))
+        pieces = Pieces.above(trial, max(levels.at(FAINT), levels.background + 4 * levels.noise))
         tubular = pieces.tubular(clear, trial)
         owner = pieces.at(clear.index)
-        strong = np.bincount(owner, clear.value - clear.around > FAINT * levels.contrast, len(tubular) + 1)[:-1] > 0
+        strong = pieces.total(clear, clear.value - clear.around > FAINT * levels.contrast) > 0
         in_lumps = np.append(~tubular, False)[owner]
         weight = clear.mm3 * (clear.value - clear.around)
         if weight[np.append(tubular, False)[owner]].sum() > weight[in_lumps].sum():
@@ -122,7 +106,7 @@ def _above(image: Image, seeds: Seeds) -> tuple[Image, Pieces, np.ndarray] | Non
     """The lowest higher threshold at which most of the tubes come free of the tissue that they touch."""
     weight = seeds.mm3 * (seeds.value - seeds.around).clip(0) ** 2
     for share in (0.45, 0.6, 0.75):
-        pieces = Pieces.of(image, image.levels.at(share))
+        pieces = Pieces.above(image, image.levels.at(share))
         if (
             weight[np.append(pieces.tubular(seeds, image, 2 * MIN_TUBULAR_SHARE), False)[pieces.at(seeds.index)]].sum()
             > weight.sum() / 2
@@ -154,15 +138,6 @@ def _refined(band: Voxels, image: Image) -> Voxels:
     return band.where(level_set >= 0)
 
 
-def _inside_wider(seeds: Seeds, inner: np.ndarray, values: np.ndarray) -> bool:
-    """Whether the `inner` seeds stand out clearly from a tissue that fills much of the volume."""
-    if inner.all() or inner.sum() < 5:
-        return False
-    levels, sample = seeds.where(inner).levels(0), values[::3, ::3, ::3]
-    is_tissue = np.abs(sample - levels.background) < 0.15 * levels.contrast
-    return bool(levels.background - sample.min() > 0.2 * levels.contrast and is_tissue.mean() > 0.15)
-
-
 def segment(
     scan: Scan, kind: str | None, threshold: float | None, backend: Backend
 ) -> tuple[Image, Voxels, float | None]:
@@ -170,29 +145,18 @@ def segment(
     values, factor = (scan.voxels, 1.0) if kind == "surface" else whole_numbers(scan.voxels)
     if kind == "surface":
         image = Image(values, scan.affine, kind, Levels(0, raster.FULL), backend)
-        pieces = Pieces.of(image, image.levels.at(FAINT_IN_SURFACE))
-        return image, _refined(_listed(pieces, pieces.voxels > 0, image), image), None
+        pieces = Pieces.above(image, image.levels.at(FAINT_IN_SURFACE))
+        return image, _refined(_listed(pieces, pieces.sizes > 0, image), image), None
     outside = None if kind == "volume" or (kind is None and threshold is not None) else mask_background(values)
     if kind == "mask" or outside is not None:
         on = values != (outside or 0) if threshold is None else values >= threshold * factor
         image = Image(np.multiply(on, MASK_VALUE, dtype=np.uint8), scan.affine, "mask", Levels(0, MASK_VALUE), backend)
-        pieces = Pieces.of(image, 1)
-        return image, _listed(pieces, pieces.voxels > 0, image), None
+        pieces = Pieces.above(image, 1)
+        return image, _listed(pieces, pieces.sizes > 0, image), None
 
     noise = noise_of(values)
     seeds = find_seeds(values, scan.spacing_mm, noise)
-    if threshold is not None:
-        seeds = seeds.where(seeds.value >= threshold * factor)
-    elif is_plain_ct(values):
-        seeds = seeds.where((seeds.value > ENHANCED_HU[0] * factor) & (seeds.value < ENHANCED_HU[1] * factor))
-    if threshold is None:
-        # A neck or a limb in air, or in a blanked background, is a tube too. The vessels are the tubes inside it.
-        inner = (
-            seeds.around > values.min() + 0.02 * (seeds.value - values.min())
-            if not is_plain_ct(values)
-            else seeds.around > -200
-        )
-        seeds = seeds.where(inner) if _inside_wider(seeds, inner, values) else seeds
+    seeds = vessel_seeds(seeds, values) if threshold is None else seeds.where(seeds.value >= threshold * factor)
     if not len(seeds.index):
         raise RefusedError(NOT_VASCULAR.format("nothing in it is shaped like a tube"))
     contrast = seeds.levels(noise).contrast
@@ -206,7 +170,7 @@ def segment(
         lumen, threshold = _refined(band, image), float(image.values.ravel().take(band.index).min()) / factor
     else:
         image, blank = _without_bone(image, seeds)
-        pieces = Pieces.of(image, threshold * factor)
+        pieces = Pieces.above(image, threshold * factor)
         lumen = _listed(pieces, pieces.tubular(seeds.where(~blank.ravel()[seeds.index]), image), image)
     # Sections average over their rays, and so bear more noise than a threshold does. Blur costs them short lesions.
     if SEGMENT_SMOOTHED_FROM * contrast < noise <= MEASURE_SMOOTHED_FROM * image.levels.contrast:

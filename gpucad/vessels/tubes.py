@@ -10,6 +10,8 @@ from gpucad.geometry import block_factors, block_means
 from gpucad.vessels.image import Levels
 
 SCALES = (2, 4, 8, 16)
+ENHANCED_HU = 130, 700
+"""In CT, a tube that is dimmer has no contrast in it, and one that is brighter is bone."""
 MAX_TRIED = 60_000
 MAX_BRIGHT_IN_SHELL = 6
 CUBE = np.array(list(product((-1, 0, 1), repeat=3)))
@@ -127,3 +129,23 @@ def find_seeds(values: np.ndarray, spacing_mm: np.ndarray, noise: float) -> Seed
         return Seeds(np.zeros(0, int), *np.zeros((3, 0)))
     seeds = Seeds(*map(np.concatenate, zip(*found, strict=True)))
     return seeds.where(seeds.value - seeds.around > 3 * noise)
+
+
+def _inside_wider(seeds: Seeds, inner: np.ndarray, values: np.ndarray) -> bool:
+    """Whether the `inner` seeds stand out clearly from a tissue that fills much of the volume."""
+    if inner.all() or inner.sum() < 5:
+        return False
+    levels, sample = seeds.where(inner).levels(0), values[::3, ::3, ::3]
+    is_tissue = np.abs(sample - levels.background) < 0.15 * levels.contrast
+    return bool(levels.background - sample.min() > 0.2 * levels.contrast and is_tissue.mean() > 0.15)
+
+
+def vessel_seeds(seeds: Seeds, values: np.ndarray) -> Seeds:
+    """A neck or a limb in air, or in a blanked background, is a tube too. The vessels are the tubes inside it."""
+    if is_plain_ct(values):
+        seeds = seeds.where((seeds.value > ENHANCED_HU[0]) & (seeds.value < ENHANCED_HU[1]))
+        inner = seeds.around > -200
+    else:
+        blank = float(values.min())
+        inner = seeds.around > blank + 0.02 * (seeds.value - blank)
+    return seeds.where(inner) if _inside_wider(seeds, inner, values) else seeds
