@@ -1,16 +1,21 @@
 """VTK's XML PolyData files: surfaces in, centrelines out."""
 
 import base64
-import lzma
 import math
-import zlib
 from itertools import pairwise
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 
-DECOMPRESSORS = {"vtkZLibDataCompressor": zlib.decompress, "vtkLZMADataCompressor": lzma.decompress}
+
+def _decompress(compressor: str, block: bytes, size: int) -> bytes:
+    import imagecodecs
+
+    codec = {"vtkZLibDataCompressor": "zlib", "vtkLZ4DataCompressor": "lz4", "vtkLZMADataCompressor": "lzma"}[
+        compressor
+    ]
+    return bytes(getattr(imagecodecs, f"{codec}_decode")(block, out=size))
 
 
 class _Reader:
@@ -38,9 +43,9 @@ class _Reader:
         first = int(np.frombuffer(read(0, word), self.size)[0])
         if not (compressor := self.root.get("compressor")):
             return read(0, word + first)[word:]
-        sizes = np.frombuffer(read(0, word * (3 + first)), self.size)[3:].tolist()
+        _, block_size, _, *sizes = np.frombuffer(read(0, word * (3 + first)), self.size).tolist()
         blocks, ends = read(span(word * (3 + first)), sum(sizes)), np.cumsum([0, *sizes]).tolist()
-        return b"".join(DECOMPRESSORS[compressor](blocks[a:b]) for a, b in pairwise(ends))  # type: ignore[operator]
+        return b"".join(_decompress(compressor, blocks[a:b], block_size) for a, b in pairwise(ends))
 
     def array(self, parent: ElementTree.Element, path: str) -> np.ndarray:
         element = parent.find(path)
