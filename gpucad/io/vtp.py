@@ -12,9 +12,7 @@ import numpy as np
 def _decompress(compressor: str, block: bytes, size: int) -> bytes:
     import imagecodecs
 
-    codec = {"vtkZLibDataCompressor": "zlib", "vtkLZ4DataCompressor": "lz4", "vtkLZMADataCompressor": "lzma"}[
-        compressor
-    ]
+    codec = compressor.removeprefix("vtk").removesuffix("DataCompressor").lower()  # zlib, lz4 or lzma
     return bytes(getattr(imagecodecs, f"{codec}_decode")(block, out=size))
 
 
