@@ -193,9 +193,10 @@ def measure_tree(
             ).astype(int)
         ]
         index = index[np.isin(medial.piece, pieces)[medial.node_of_voxel]]
-    for ridge in ridges:
-        cells = np.rint(transform(image.to_index, ridge.points)).astype(int)
-        index = np.union1d(index, np.ravel_multi_index(tuple(cells.T), lumen.shape, mode="clip"))
+    if ridges:
+        cells = np.rint(transform(image.to_index, np.vstack([ridge.points for ridge in ridges]))).astype(int)
+        index = np.sort(np.append(index, np.ravel_multi_index(tuple(cells.T), lumen.shape, mode="clip")))
+        index = index[np.diff(index, prepend=-1) != 0]  # np.unique hashes, which is far slower on a whole lumen.
 
     lines, rows = lines.subset(kept)
     sections = sections.take(rows)

@@ -32,7 +32,7 @@ def test_reject_save_and_rescore(open_page, chest, scored, tmp_path):
     marks = saved_marks(page, tmp_path / "marks.csv")
     result = score_calcium(chest[0], marks=marks, backend="cpu")
     assert (page.inner_text("#total"), page.inner_text("#drs")) == (f"{result.agatston:.1f}", result.cac_drs)
-    assert result.arteries["LM"].agatston == scored.lesions[1].agatston
+    assert result.arteries["LM"].agatston == pytest.approx(scored.arteries["LM"].agatston + scored.lesions[1].agatston)
     assert ({mark.scan for mark in read_marks(marks)}, page.evaluate(WOULD_WARN)) == ({'=a,"b"'}, False)
     assert (tmp_path / "report.html").stat().st_size < 5e6
 
