@@ -119,7 +119,10 @@ def skeletons(mask: Scan) -> Contenders:
 
 
 def vmtk_chain(tree: Tree) -> Contenders:
-    """Level set, surface, centrelines and sections of the largest piece. It is given our threshold, root and tips."""
+    """Level set, surface and centrelines of the largest piece. It is given our threshold, root and tips.
+
+    Its sections are left out, in its favour: on real trees vmtkCenterlineSections can crash the process.
+    """
     if not find_spec("vmtk"):
         return
     import vtk
@@ -159,7 +162,7 @@ def vmtk_chain(tree: Tree) -> Contenders:
             surface = script("vmtkMarchingCubes", Image=levels.LevelSets, Connectivity=1).Surface
             surface = script("vmtkSurfaceSmoothing", Surface=surface, NumberOfIterations=20, PassBand=0.1).Surface
             ends = {"SourcePoints": seeds[0].tolist(), "TargetPoints": seeds[1:].ravel().tolist()}
-            centrelines = script(
+            return script(
                 "vmtkCenterlines",
                 Surface=surface,
                 SeedSelectorName="pointlist",
@@ -167,7 +170,6 @@ def vmtk_chain(tree: Tree) -> Contenders:
                 ResamplingStepLength=0.5,
                 **ends,
             )
-            return script("vmtkCenterlineSections", Surface=surface, Centerlines=centrelines.Centerlines)
 
     vtk.vtkObject.GlobalWarningDisplayOff()
-    yield "VMTK", chain
+    yield "VMTK, no sections", chain
