@@ -11,6 +11,8 @@ from gpucad.cli import main
 from gpucad.io.volumes import nifti_bytes
 from gpucad.simulate.chest import simulate_chest
 
+collect_ignore = ["version1/write.py"]
+
 
 def needs(condition, what):
     """Skip without something optional, except in CI, where everything must run."""

@@ -1,0 +1,169 @@
+"""What users stored with format version 1 opens whole, and means what it meant. Never rewrite these files."""
+
+import csv
+import json
+import shutil
+from functools import cache
+from pathlib import Path
+
+import h5py
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from version1.inputs import CHESTS, TREES, noisy
+
+from gpucad import Scan, analyze_vessels, read_scan, score_calcium
+from gpucad.batch.cohort import write_cohort
+from gpucad.batch.journal import open_journal
+from gpucad.calcium.model import CalciumModel, shipped_model
+from gpucad.learn.classifiers import logistic
+from gpucad.learn.features import Features
+from gpucad.vessels import model as vessel_model
+
+HERE = Path(__file__).parent
+CALCIUM_MODELS = ("network", "1nn", "sffs-1nn", "two-stage-knn", "two-stage-svm", "ldc", "qdc", "shipped")
+VESSEL_MODELS = ("rbf", "linear", "paper", "shipped")
+VESSEL_KINDS = ("stenosis", "aneurysm", "long_narrowing", "long_widening")
+FLOAT32 = {"rtol": 1e-4, "atol": 1e-4}
+"""Features and networks are float32, and libraries sum in different orders."""
+OF_THE_RUN = ("seconds", "version")
+
+
+@cache
+def chest(name):
+    return noisy(read_scan(HERE / "chest.nii.gz"), CHESTS[name])
+
+
+@cache
+def tree(name):
+    return noisy(read_scan(HERE / "tree.nii.gz"), TREES[name])
+
+
+@cache
+def golden(name):
+    return dict(np.load(HERE / f"golden/{name}.npz"))
+
+
+def calcium_model(name):
+    return shipped_model() if name == "shipped" else CalciumModel.load(HERE / f"models/calcium-{name}.h5")
+
+
+def assert_holds(new, old, where="result"):
+    """Every key of `old` is in `new` with the same value. A later release may add keys."""
+    if isinstance(old, dict):
+        for key in old.keys() - OF_THE_RUN:
+            assert_holds(new[key], old[key], f"{where}.{key}")
+    elif isinstance(old, list):
+        assert len(new) == len(old), where
+        for i, pair in enumerate(zip(new, old, strict=True)):
+            assert_holds(*pair, f"{where}[{i}]")
+    else:
+        assert new == (pytest.approx(old, abs=2e-3) if isinstance(old, float) else old), where
+
+
+def assert_same_features(table, names, values, rows=slice(None)):
+    for name, column in zip(names.tolist(), values.T, strict=True):
+        assert_allclose(table[name][rows], column, **FLOAT32, err_msg=name)
+
+
+def rows_of(path):
+    with open(path, encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+@pytest.mark.parametrize("name", CHESTS)
+def test_calcium_features_keep_their_meaning(name, backend):
+    old, found = golden(f"calcium-{name}"), score_calcium(chest(name), backend=backend).detail.survey
+    assert_allclose(found.anatomy.shape, old["shape"], atol=1e-3)
+    part = found.candidates.part[np.searchsorted(found.candidates.index, old["first_voxel"])]
+    assert sorted(part) == list(range(len(found.features.values)))
+    assert_same_features(found.features, old["names"], old["features"], part)
+
+
+@pytest.mark.parametrize("model", CALCIUM_MODELS)
+@pytest.mark.parametrize("name", CHESTS)
+def test_calcium_models_give_the_same_probabilities(name, model, backend):
+    old, loaded = golden(f"calcium-{name}"), calcium_model(model)
+    features = Features(tuple(old["names"].tolist()), old["features"])
+    assert_allclose(logistic(loaded.log_odds(features, backend)), old[f"probability_{model}"], atol=1e-3)
+    assert_allclose(loaded.name_logits(features), old[f"logits_{model}"], **FLOAT32)
+
+
+@pytest.mark.parametrize("model", CALCIUM_MODELS)
+def test_calcium_models_give_the_same_scores(model):
+    for name in CHESTS:
+        result = score_calcium(chest(name), model=calcium_model(model), backend="cpu")
+        assert result.agatston == pytest.approx(golden(f"calcium-{name}")[f"agatston_{model}"])
+
+
+@pytest.mark.parametrize("name", TREES)
+def test_vessel_features_keep_their_meaning(name):
+    old, found = golden(f"vessels-{name}"), analyze_vessels(tree(name), backend="cpu").detail.survey
+    for kind, table in zip(VESSEL_KINDS, (found.sections, found.sacs.features, found.branches), strict=False):
+        assert_same_features(table, old[f"names_{kind}"], old[f"features_{kind}"])
+
+
+@pytest.mark.parametrize("model", VESSEL_MODELS)
+@pytest.mark.parametrize("name", TREES)
+def test_vessel_models_give_the_same_probabilities(name, model, backend):
+    old, path = golden(f"vessels-{name}"), HERE / f"models/vessels-{model}.h5"
+    loaded = vessel_model.shipped_model() if model == "shipped" else vessel_model.VesselModel.load(path)
+    for kind in VESSEL_KINDS:
+        table = Features(tuple(old[f"names_{kind}"].tolist()), old[f"features_{kind}"])
+        said = loaded.detectors[kind].probability(table, np.ones(len(table.values), bool), backend)
+        assert_allclose(said, old[f"probability_{kind}_{model}"], atol=1e-6)
+
+
+@pytest.fixture(scope="module")
+def archive(tmp_path_factory, write_nifti):
+    root = tmp_path_factory.mktemp("version1") / "archive"
+    offset = Scan(chest("quiet").voxels + 1024, chest("quiet").affine)
+    for name, scan in {"quiet": chest("quiet"), "noisy": chest("noisy"), "offset": offset}.items():
+        write_nifti(scan, root / f"{name}.nii.gz")
+    return root
+
+
+@pytest.mark.parametrize(
+    ("stored", "options"), [("calcium", ("--mass-factor", 0.8)), ("marked", ("--marks", HERE / "marks.csv"))]
+)
+def test_calcium_results_and_marks(cli, archive, tmp_path, stored, options):
+    assert cli("calcium", "score", archive / "quiet.nii.gz", "-o", tmp_path, "--backend", "cpu", *options)[0] == 0
+    assert_holds(*(json.loads((folder / "result.json").read_text()) for folder in (tmp_path, HERE / stored)))
+    if stored == "marked":
+        assert_array_equal(*(read_scan(folder / "labels.nii.gz").voxels for folder in (tmp_path, HERE / stored)))
+
+
+def test_vessel_results(cli, write_nifti, tmp_path):
+    source = write_nifti(tree("quiet"), tmp_path / "quiet.nii.gz")
+    assert cli("vessels", "analyze", source, "-o", tmp_path, "--backend", "cpu", "--outputs", "json,sections")[0] == 0
+    folders = tmp_path, HERE / "vessels"
+    assert_holds(*(json.loads((folder / "result.json").read_text()) for folder in folders))
+    new, old = (np.genfromtxt(folder / "sections.csv", delimiter=",", names=True) for folder in folders)
+    for name in old.dtype.names:
+        assert_allclose(new[name], old[name], atol=1e-3, err_msg=name)
+
+
+@pytest.mark.parametrize(("stored", "pipeline"), [("calcium-cohort", "calcium"), ("vessel-cohort", "vessels")])
+def test_a_journal_gives_back_its_whole_cohort(tmp_path, stored, pipeline):
+    shutil.copy(HERE / stored / "journal.sqlite", tmp_path)
+    old = rows_of(HERE / stored / "results.csv")
+    with open_journal(tmp_path, pipeline) as journal:
+        write_cohort(tmp_path, pipeline, [journal.record(row["id"]) for row in old])
+    assert_holds(rows_of(tmp_path / "results.csv"), old)
+    assert_holds(*(json.loads((folder / "summary.json").read_text()) for folder in (tmp_path, HERE / stored)))
+    with h5py.File(tmp_path / "cohort.h5") as new, h5py.File(HERE / stored / "cohort.h5") as store:
+        names = []
+        store.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
+        assert "lesions/probability" in names and "features" in names
+        for name in names:
+            assert_array_equal(new[name][()], store[name][()], err_msg=name)
+        assert_array_equal(new.attrs["feature_names"], store.attrs["feature_names"])
+
+
+def test_a_batch_goes_on_from_a_journal_and_keeps_its_corrections(cli, archive, tmp_path):
+    out = shutil.copytree(HERE / "calcium-cohort", tmp_path / "out")
+    assert cli("batch", "calcium", archive, "-o", out, "--backend", "cpu", "--workers", 1)[0] == 3
+    new, old = (rows_of(folder / "results.csv") for folder in (out, HERE / "calcium-cohort"))
+    assert [row["corrected"] for row in new] == ["no", "", "yes"]
+    for name in ("id", "status", "agatston", "LM", "LCX"):
+        assert [row[name] for row in new] == [row[name] for row in old]
