@@ -9,7 +9,7 @@ import typer
 
 from gpucad import read_scan
 from gpucad.bench.derivatives import correlations
-from gpucad.calcium.derivatives import ORDERS_ZYX, SCALES
+from gpucad.calcium.features.derivatives import ORDERS_ZYX, SCALES
 
 
 def main(scans: list[Path]) -> None:

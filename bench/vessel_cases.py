@@ -7,9 +7,9 @@ import typer
 
 from gpucad import analyze_vessels
 from gpucad.backends import get_backend
-from gpucad.vessels.findings import classified_findings, opinions
+from gpucad.vessels.findings.detect import classified_findings, opinions
+from gpucad.vessels.findings.features import Survey
 from gpucad.vessels.model import shipped_model
-from gpucad.vessels.survey import Survey
 from gpucad.vessels.tree import lumen_covered
 
 

@@ -11,10 +11,10 @@ from gpucad import read_scan
 from gpucad.backends import get_backend
 from gpucad.calcium.anatomy import Anatomy, find_anatomy
 from gpucad.calcium.anatomy.atlas import Atlas
-from gpucad.calcium.anatomy.layout import ROWS
+from gpucad.calcium.anatomy.landmarks import ROWS
 from gpucad.calcium.anatomy.pyramid import Pyramid
 from gpucad.calcium.scoring import ARTERIES
-from gpucad.calcium.slabs import to_slabs
+from gpucad.calcium.volume.slabs import to_slabs
 from gpucad.geometry import resample
 from training.patients import Patient
 

@@ -14,9 +14,9 @@ import numpy as np
 import typer
 
 import gpucad.calcium
-from gpucad.calcium.evaluation import compare, summarise
 from gpucad.calcium.model import CalciumModel
-from gpucad.calcium.training import DEFAULT_STRATEGY, Samples, provenance, train_detector, train_namer
+from gpucad.calcium.training.evaluation import compare, summarise
+from gpucad.calcium.training.fit import DEFAULT_STRATEGY, Samples, provenance, train_detector, train_namer
 from gpucad.io.marks import read_manifest
 from gpucad.io.output import json_text, write_whole
 from gpucad.learn.classifiers import fit_sigmoid

@@ -7,9 +7,9 @@ import numpy as np
 
 from gpucad import RefusedError, Rule
 from gpucad.calcium.anatomy.atlas import Atlas
-from gpucad.calcium.cases import Case
-from gpucad.calcium.references import marked_reference
-from gpucad.calcium.survey import survey
+from gpucad.calcium.pipeline import survey
+from gpucad.calcium.training.cases import Case
+from gpucad.calcium.training.references import marked_reference
 from training.patients import Patient
 from training.processes import in_processes
 from training.variants import CPU, chest_of, variant

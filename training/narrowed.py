@@ -13,8 +13,8 @@ from gpucad.io.marks import Mark
 from gpucad.io.meshes import Mesh
 from gpucad.scan import transform
 from gpucad.simulate import vessels as phantoms
-from gpucad.vessels.grading import narrowing
-from gpucad.vessels.raster import FULL, rasterise
+from gpucad.vessels.findings.grading import narrowing
+from gpucad.vessels.lumen.voxelise import FULL, rasterise
 from gpucad.vessels.tree import Tree
 
 GRADES = (30, 85)

@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from gpucad import Scan, read_scan
-from gpucad.calcium.anatomy.layout import COURSES, HEART_LEVELS, HEART_RAYS, SIZES
+from gpucad.calcium.anatomy.landmarks import COURSES, HEART_LEVELS, HEART_RAYS, SIZES
 from gpucad.geometry import interpolate, resample
 from gpucad.io.marks import Mark, marks_of, read_marks
 

@@ -10,9 +10,9 @@ from pathlib import Path
 import numpy as np
 import typer
 
-from gpucad.calcium.evaluation import compare, summarise
 from gpucad.calcium.model import shipped_model
-from gpucad.calcium.training import FEATURE_SETS, Samples, train_detector
+from gpucad.calcium.training.evaluation import compare, summarise
+from gpucad.calcium.training.fit import FEATURE_SETS, Samples, train_detector
 from gpucad.learn.classifiers import fit_sigmoid
 from gpucad.learn.strategies import STRATEGIES, thinned
 from training.calcium import CACHE

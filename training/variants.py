@@ -10,12 +10,12 @@ from gpucad import Rule, Scan
 from gpucad.backends import get_backend
 from gpucad.calcium.anatomy.aorta import DIRECTIONS, Tube, trace_tube
 from gpucad.calcium.anatomy.atlas import Atlas
-from gpucad.calcium.anatomy.layout import ROWS, centre_of
+from gpucad.calcium.anatomy.landmarks import ROWS, centre_of
 from gpucad.calcium.anatomy.pyramid import Level, Pyramid
-from gpucad.calcium.cases import OTHER, UNSURE, Reference, class_of
-from gpucad.calcium.references import marked_reference
-from gpucad.calcium.slabs import AIR_HU, to_slabs
-from gpucad.calcium.survey import survey
+from gpucad.calcium.pipeline import survey
+from gpucad.calcium.training.cases import OTHER, UNSURE, Reference, class_of
+from gpucad.calcium.training.references import marked_reference
+from gpucad.calcium.volume.slabs import AIR_HU, to_slabs
 from gpucad.geometry import resample, unit
 from gpucad.scan import open_grid, regrid, spacing_of, transform
 from gpucad.simulate.deposits import Heart, disease

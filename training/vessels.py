@@ -19,14 +19,14 @@ from gpucad.backends import get_backend
 from gpucad.io.marks import Mark, marks_of, read_marks
 from gpucad.io.meshes import read_mesh
 from gpucad.io.output import json_text, write_whole
-from gpucad.vessels.cases import Case
-from gpucad.vessels.evaluation import compare, summarise
-from gpucad.vessels.findings import classified_findings, judged_branches, opinions
-from gpucad.vessels.junctions import branch_features, junctions_of
+from gpucad.vessels.findings.detect import classified_findings, judged_branches, opinions
+from gpucad.vessels.findings.features import Survey
+from gpucad.vessels.measure.junctions import branch_features, junctions_of
 from gpucad.vessels.model import Detector, VesselModel
 from gpucad.vessels.pipeline import tree_of
-from gpucad.vessels.survey import Survey
-from gpucad.vessels.training import Samples, train_detector, train_model
+from gpucad.vessels.training.cases import Case
+from gpucad.vessels.training.evaluation import compare, summarise
+from gpucad.vessels.training.fit import Samples, train_detector, train_model
 from gpucad.vessels.tree import measure_tree
 from training import narrowed
 from training.processes import in_processes

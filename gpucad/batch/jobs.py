@@ -132,7 +132,7 @@ def _calcium(scans: Any, job: Job, shared: dict[str, Any]) -> tuple[Any, Any, Re
 
 def _vessels(scans: Any, job: Job, shared: dict[str, Any]) -> tuple[Any, Any, Record]:
     from gpucad.report.vessels import write_vessels
-    from gpucad.vessels.findings import KINDS
+    from gpucad.vessels.findings.detect import KINDS
     from gpucad.vessels.pipeline import analyze_vessels
 
     result = analyze_vessels(scans, **shared)

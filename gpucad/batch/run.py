@@ -14,7 +14,7 @@ from gpucad.batch.jobs import Job, Settings, load_model, run_job
 from gpucad.batch.journal import Journal, open_journal
 from gpucad.batch.pools import Pool, cluster_pool, local_pool
 from gpucad.calcium.anatomy.atlas import shipped_atlas
-from gpucad.calcium.marking import label_of
+from gpucad.calcium.lesions.from_marks import label_of
 from gpucad.errors import RefusedError
 from gpucad.io.fingerprint import digest, stamp
 from gpucad.io.marks import Mark, read_manifest, read_marks

@@ -3,9 +3,9 @@
 import numpy as np
 
 from gpucad.backends import get_backend
-from gpucad.calcium.derivatives import NAMES, ORDERS_ZYX, SCALE_UNIT_MM, SCALES, derivative_boxes, voxel_kernel
-from gpucad.calcium.objects import LESION_LIMIT_MM3
-from gpucad.calcium.slabs import to_slabs
+from gpucad.calcium.candidates.components import LESION_LIMIT_MM3
+from gpucad.calcium.features.derivatives import NAMES, ORDERS_ZYX, SCALE_UNIT_MM, SCALES, derivative_boxes, voxel_kernel
+from gpucad.calcium.volume.slabs import to_slabs
 from gpucad.scan import Scan
 
 

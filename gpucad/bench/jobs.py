@@ -11,17 +11,17 @@ from numpy.testing import assert_array_equal
 
 from gpucad.backends import Backend, get_backend
 from gpucad.bench import peers
-from gpucad.calcium.derivatives import derivative_boxes
+from gpucad.calcium.features.derivatives import derivative_boxes
 from gpucad.calcium.pipeline import score_calcium
-from gpucad.calcium.slabs import to_slabs
+from gpucad.calcium.volume.slabs import to_slabs
 from gpucad.doctor import check_boxes, check_labelling
 from gpucad.geometry import across
 from gpucad.io import read_scan
 from gpucad.scan import Scan, regrid
 from gpucad.simulate.chest import simulate_chest
 from gpucad.simulate.vessels import angiogram, diseased_tree, lumen_share
+from gpucad.vessels.measure.sections import RAYS
 from gpucad.vessels.pipeline import analyze_vessels
-from gpucad.vessels.sections import RAYS
 
 SIZES = ("small", "usual", "10x")
 MAX_CANDIDATES = 5000

@@ -11,7 +11,7 @@ import numpy as np
 from scipy import ndimage
 
 from gpucad.backends.threads import core_count
-from gpucad.calcium.derivatives import SCALE_UNIT_MM, SCALES
+from gpucad.calcium.features.derivatives import SCALE_UNIT_MM, SCALES
 from gpucad.scan import Scan, transform
 from gpucad.vessels.tree import Tree
 
@@ -134,7 +134,7 @@ def vmtk_chain(tree: Tree) -> Contenders:
     image.SetDimensions(source.values.shape[::-1])
     image.SetSpacing(source.spacing_mm[::-1])
     image.GetPointData().SetScalars(numpy_to_vtk(source.values.astype(np.float32).ravel(), deep=True))
-    piece = tree.pieces == np.bincount(tree.pieces, lines.length).argmax()
+    piece = tree.lines.piece == np.bincount(tree.lines.piece, lines.length).argmax()
     tips = lines.ends[piece][lines.degree[piece] == 1]
     seeds = (transform(source.to_index, lines.points[tips[np.argsort(-lines.radius[tips])]]) * source.spacing_mm)[
         :, ::-1

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.calcium.anatomy import Anatomy
-from gpucad.calcium.anatomy.layout import COURSES, ROWS, centre_of
+from gpucad.calcium.anatomy.landmarks import COURSES, ROWS, centre_of
 from gpucad.calcium.anatomy.pyramid import UNSEEN
 from gpucad.errors import RefusedError
 from gpucad.geometry import sphere_directions

@@ -5,9 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from gpucad.calcium.checks import PROXIMAL_ROWS, share_in_view
-from gpucad.calcium.result import Lesion
+from gpucad.calcium.result import Lesion, Survey
 from gpucad.calcium.scoring import CORONARY, cac_drs, risk_category
-from gpucad.calcium.survey import Survey
 from gpucad.results import Flag
 from gpucad.scan import Scan
 

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpucad.backends import Backend
-from gpucad.calcium import features as feature_set
+from gpucad.calcium.features import table as feature_set
 from gpucad.errors import RefusedError
 from gpucad.learn.classifiers import Classifier, Scaler
 from gpucad.learn.features import Features

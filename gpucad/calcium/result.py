@@ -6,8 +6,13 @@ from typing import Any
 import numpy as np
 
 from gpucad.backends import Backend
+from gpucad.calcium.anatomy import Anatomy
+from gpucad.calcium.candidates.parts import Candidates
+from gpucad.calcium.lesions.from_marks import Hit
 from gpucad.calcium.scoring import ARTERIES, CORONARY, cac_drs, risk_category
-from gpucad.calcium.survey import Survey
+from gpucad.calcium.volume.search_box import Noise
+from gpucad.calcium.volume.slabs import Slabs
+from gpucad.learn.features import Features
 from gpucad.results import Flag, Seconds, millimetres
 from gpucad.scan import Scan
 
@@ -37,6 +42,19 @@ class Totals:
     agatston: float
     volume_mm3: float
     mass_mg: float | None
+
+
+@dataclass(frozen=True)
+class Survey:
+    """Everything that is measured in a scan before any lesion is judged."""
+
+    slabs: Slabs
+    anatomy: Anatomy | None
+    """None, like `features`, only where marks are given and no heart is in view."""
+    noise: Noise
+    candidates: Candidates
+    features: Features | None
+    hits: list[Hit]
 
 
 @dataclass(frozen=True)

@@ -105,9 +105,9 @@ def train(
     Example: gpucad calcium train manifest.csv -o model.h5 --strategy two-stage-svm
     """
     method = common.choice(strategy, STRATEGIES, "--strategy"), common.choice(features, FEATURE_SETS, "--features")
-    from gpucad.calcium.dataset import load_cases
     from gpucad.calcium.model import shipped_model
-    from gpucad.calcium.training import train_model
+    from gpucad.calcium.training.dataset import load_cases
+    from gpucad.calcium.training.fit import train_model
     from gpucad.io.output import write_whole
 
     device = common.open_backend(backend)
@@ -136,10 +136,10 @@ def evaluate(
     """
     common.one_of_model_and_folds(model, folds)
     method = common.choice(strategy, STRATEGIES, "--strategy"), common.choice(features, FEATURE_SETS, "--features")
-    from gpucad.calcium.dataset import load_cases
-    from gpucad.calcium.evaluation import compare
     from gpucad.calcium.model import CalciumModel, shipped_model
-    from gpucad.calcium.training import cross_validate
+    from gpucad.calcium.training.dataset import load_cases
+    from gpucad.calcium.training.evaluation import compare
+    from gpucad.calcium.training.fit import cross_validate
     from gpucad.report.calcium_evaluation import write_evaluation
 
     device, classifier = common.open_backend(backend), CalciumModel.load(model) if model else shipped_model()

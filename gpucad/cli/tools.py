@@ -31,8 +31,8 @@ def demo(out: common.OutFolder = Path("gpucad-demo"), backend: common.BackendOpt
     """
     import numpy as np
 
-    from gpucad.calcium.evaluation import true_scores
     from gpucad.calcium.pipeline import score_calcium
+    from gpucad.calcium.training.evaluation import true_scores
     from gpucad.io.output import write_whole
     from gpucad.io.volumes import nifti_bytes
     from gpucad.report.calcium import write_calcium

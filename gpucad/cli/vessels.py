@@ -133,9 +133,9 @@ def train(
     """
     method = _method(kernel, features)
     from gpucad.io.output import write_whole
-    from gpucad.vessels.cases import load_cases
     from gpucad.vessels.model import shipped_model
-    from gpucad.vessels.training import train_model
+    from gpucad.vessels.training.cases import load_cases
+    from gpucad.vessels.training.fit import train_model
 
     device = common.open_backend(backend)
     with naming(manifest):
@@ -171,10 +171,10 @@ def evaluate(
     common.one_of_model_and_folds(model, folds)
     method = _method(kernel, features)
     from gpucad.report.vessel_evaluation import write_evaluation
-    from gpucad.vessels.cases import load_cases
-    from gpucad.vessels.evaluation import compare, cross_validate
     from gpucad.vessels.model import VesselModel, shipped_model
-    from gpucad.vessels.training import train_model
+    from gpucad.vessels.training.cases import load_cases
+    from gpucad.vessels.training.evaluation import compare, cross_validate
+    from gpucad.vessels.training.fit import train_model
 
     device, classifier = common.open_backend(backend), VesselModel.load(model) if model else shipped_model()
     with naming(manifest):

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from gpucad.calcium.evaluation import Outcome, froc, summarise
+from gpucad.calcium.training.evaluation import Outcome, froc, summarise
 from gpucad.io.output import csv_text, json_text, write_folder
 from gpucad.report import plots
 

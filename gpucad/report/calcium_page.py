@@ -7,11 +7,11 @@ import numpy as np
 from gpucad.backends.cpu_label import components
 from gpucad.backends.threads import thread_map
 from gpucad.calcium.anatomy.surface import Surface
-from gpucad.calcium.candidates import touching
+from gpucad.calcium.candidates.parts import touching
 from gpucad.calcium.flags import SURE
 from gpucad.calcium.result import CalciumResult
 from gpucad.calcium.scoring import CATEGORY_LIMITS, CORONARY, DRS_LIMITS, WEIGHT_STEPS_HU
-from gpucad.calcium.slabs import Slabs
+from gpucad.calcium.volume.slabs import Slabs
 from gpucad.io.tables import as_text
 from gpucad.report.pages import image_uri, polyline, render, windowed
 

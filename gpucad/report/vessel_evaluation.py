@@ -11,9 +11,9 @@ from gpucad.learn.classifiers import Scaler
 from gpucad.learn.sammon import sammon
 from gpucad.learn.search import at_most
 from gpucad.report import plots
-from gpucad.vessels.cases import Case
-from gpucad.vessels.evaluation import EVALUATED, LOWEST_CUT, Outcome, summarise
-from gpucad.vessels.training import section_samples
+from gpucad.vessels.training.cases import Case
+from gpucad.vessels.training.evaluation import EVALUATED, LOWEST_CUT, Outcome, summarise
+from gpucad.vessels.training.fit import section_samples
 
 FORMAT_VERSION = 1
 SAMMON_POINTS = 300

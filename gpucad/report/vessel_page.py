@@ -8,7 +8,7 @@ from scipy import ndimage
 from gpucad.backends.tables import ray_directions
 from gpucad.geometry import across, arc_lengths, interpolate, unit
 from gpucad.report.pages import image_uri, polyline, render, windowed
-from gpucad.vessels.findings import Finding
+from gpucad.vessels.findings.detect import Finding
 from gpucad.vessels.result import VesselResult
 from gpucad.vessels.tree import Tree
 

@@ -30,7 +30,7 @@ def write_vessels(
         return {"mask.nii.gz": nifti_bytes(result.mask(), result.detail.scan.affine)}
 
     def surface() -> Files:
-        from gpucad.vessels.surface import wall_of
+        from gpucad.vessels.lumen.surface import wall_of
 
         return {"surface.stl": stl_bytes(wall_of(tree))}
 

@@ -4,7 +4,7 @@ import numpy as np
 
 from gpucad.backends import get_backend
 from gpucad.backends.tables import Labels
-from gpucad.calcium.cases import AORTA, OTHER, UNSURE, Reference
+from gpucad.calcium.training.cases import AORTA, OTHER, UNSURE, Reference
 from gpucad.simulate.imaging import VISIBLE_HU
 
 

@@ -10,7 +10,7 @@ from scipy.spatial.transform import Rotation
 
 from gpucad.geometry import across, arc_lengths, resample, unit
 from gpucad.scan import Scan, ScanInfo, axial_affine, transform
-from gpucad.vessels.grading import narrowing
+from gpucad.vessels.findings.grading import narrowing
 
 STEP_MM = 0.05
 SUBSAMPLES = 3

@@ -13,7 +13,7 @@ from gpucad.errors import RefusedError
 from gpucad.learn.classifiers import Classifier, logistic
 from gpucad.learn.features import Features
 from gpucad.learn.store import read_tree, tree_bytes
-from gpucad.vessels.survey import FEATURE_VERSION
+from gpucad.vessels.findings.features import FEATURE_VERSION
 
 KIND, VERSION = "vessel model", 1
 CLASSIFIED = ("stenosis", "aneurysm", "long_narrowing", "long_widening")

@@ -15,12 +15,12 @@ from gpucad.io import first_accepted, scans_in
 from gpucad.io.meshes import Mesh, is_mesh_file, read_mesh
 from gpucad.results import Flag, Seconds
 from gpucad.scan import Scan, transform
-from gpucad.vessels.findings import KINDS, Finding, classified_findings, occlusions, opinions
-from gpucad.vessels.image import DEPOSIT
+from gpucad.vessels.findings.detect import KINDS, Finding, classified_findings, occlusions, opinions
+from gpucad.vessels.findings.features import Survey
+from gpucad.vessels.lumen.image import DEPOSIT
+from gpucad.vessels.lumen.voxelise import MM_PER_UNIT, rasterise
 from gpucad.vessels.model import VesselModel, shipped_model
-from gpucad.vessels.raster import MM_PER_UNIT, rasterise
 from gpucad.vessels.result import Detail, VesselResult
-from gpucad.vessels.survey import Survey
 from gpucad.vessels.tree import Tree, measure_tree
 
 PathLike = str | os.PathLike[str]

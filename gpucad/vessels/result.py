@@ -9,9 +9,9 @@ import numpy as np
 from gpucad.geometry import norm
 from gpucad.results import Flag, Seconds, millimetres
 from gpucad.scan import Scan
-from gpucad.vessels.findings import Finding
-from gpucad.vessels.junctions import junctions_of
-from gpucad.vessels.survey import Survey
+from gpucad.vessels.findings.detect import Finding
+from gpucad.vessels.findings.features import Survey
+from gpucad.vessels.measure.junctions import junctions_of
 from gpucad.vessels.tree import Tree
 
 FORMAT_VERSION = 1

@@ -5,27 +5,24 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
 from gpucad.backends import Backend
-from gpucad.backends.cpu_label import components
 from gpucad.errors import RefusedError
-from gpucad.geometry import norm
 from gpucad.scan import Scan, transform
-from gpucad.vessels.ends import Gap, bridge_gaps, finish_ends, trim_ends
-from gpucad.vessels.graph import Graph
-from gpucad.vessels.image import Image
-from gpucad.vessels.lines import Lines
-from gpucad.vessels.sections import Sections, centred, measure, roughly_smoothed
-from gpucad.vessels.segment import NOT_VASCULAR, segment
-from gpucad.vessels.skeleton import Medial, medial_graph, skeleton_edges
+from gpucad.vessels.centreline.gaps import Gap, bridge_gaps
+from gpucad.vessels.centreline.graph import Graph
+from gpucad.vessels.centreline.polylines import Lines
+from gpucad.vessels.centreline.roots import find_roots, towards_root
+from gpucad.vessels.centreline.skeleton import Medial, medial_graph, skeleton_edges
+from gpucad.vessels.centreline.tips import finish_ends, trim_ends
+from gpucad.vessels.lumen.image import Image
+from gpucad.vessels.lumen.segment import NOT_VASCULAR, segment
+from gpucad.vessels.measure.sections import Sections, centred, measure, roughly_smoothed
 
 MIN_ROUND_SHARE, MIN_LENGTH_IN_RADII = 0.5, 3.0
 MIN_ROUND_OVERALL, MIN_RUN_IN_DIAMETERS = 0.66, 3.0
 FEW_BRANCHES = 24
-MAX_ROOT_MISS_MM = 20.0
 VOXEL_RANGE_MM = (0.005, 6.0)
 
 
@@ -45,11 +42,6 @@ class Tree:
     """By node: whether it is a free end that is rounded, not cut flat."""
     gaps: list[Gap]
     bridges: int
-
-    @cached_property
-    def pieces(self) -> np.ndarray:
-        """The connected piece of each branch."""
-        return _pieces(self.lines)
 
     @cached_property
     def diameters(self) -> np.ndarray:
@@ -73,13 +65,9 @@ def widths(lines: Lines, sections: Sections) -> np.ndarray:
     return np.where(np.isnan(mean), 2 * np.bincount(lines.branch, lines.radius) / np.diff(lines.starts), mean)
 
 
-def _pieces(lines: Lines) -> np.ndarray:
-    return components(lines.nodes.max() + 1, *lines.nodes.T)[1][lines.nodes[:, 0]]
-
-
 def _vessel_branches(lines: Lines, sections: Sections, image: Image) -> np.ndarray:
     """The branches of those pieces that are long and round enough to be vessels."""
-    piece = _pieces(lines)
+    piece = lines.piece
     of_point, step = piece[lines.branch], (lines.length / np.diff(lines.starts))[lines.branch]
     length, round_length = np.bincount(of_point, step), np.bincount(of_point, step * sections.is_round)
     is_long = length**2 > MIN_LENGTH_IN_RADII * np.bincount(of_point, step * lines.radius)
@@ -97,58 +85,6 @@ def _vessel_branches(lines: Lines, sections: Sections, image: Image) -> np.ndarr
         raise RefusedError(NOT_VASCULAR.format(cause))
     # In a mask or a surface, the user has already said that all of it is vessel.
     return np.flatnonzero(is_vessel[piece] | (image.kind != "volume"))
-
-
-def _find_roots(
-    lines: Lines, width: np.ndarray, is_measured: np.ndarray, domes: np.ndarray, given: Sequence[Sequence[float]]
-) -> np.ndarray:
-    """Each piece's widest open end, and any other wide one that feeds its junction.
-
-    A given point overrides its piece's.
-    """
-    piece, free, node = np.repeat(_pieces(lines), 2), lines.degree.ravel() == 1, lines.nodes.ravel()
-    near_end = lines.from_ends < np.minimum(10 * width, 0.5 * lines.length)[lines.branch, None] + 1e-6
-    at_end = np.stack(
-        [np.bincount(lines.branch, lines.radius * near) / np.bincount(lines.branch, near) for near in near_end.T],
-        axis=1,
-    )
-    # A short blind branch may be an aneurysm, however wide.
-    stub = np.repeat((lines.length / (3 * width)).clip(0.3, 1), 2) ** (0.3 + 0.7 * domes[node])
-    size = np.repeat(width, 2) * (at_end / at_end.mean(axis=1, keepdims=True)).ravel()
-    # A trunk that fades away has no clean end. The end of it that feeds the least then stands in for one.
-    fed = (np.bincount(node, np.repeat(width**3 * is_measured, 2))[node] / np.repeat(width, 2) ** 3 - 1).clip(0)
-    merit = size * np.where(
-        free, stub * (1 - 0.08 * domes[node]), 0.7 * np.repeat(is_measured, 2) / (1 + 3 * fed) + 1e-3
-    )
-    best, widest = np.zeros(piece.max() + 1), np.zeros(node.max() + 1)
-    np.maximum.at(best, piece, merit)
-    np.maximum.at(widest, node, np.repeat(width, 2))
-    feeds = (np.repeat(width, 2) == widest[lines.nodes[:, ::-1].ravel()]) & (lines.degree[:, ::-1].ravel() > 2)
-    chosen = free & feeds & (merit > 0.8 * best[piece])
-    chosen[np.flatnonzero(merit == best[piece])[np.unique(piece[merit == best[piece]], return_index=True)[1]]] = True
-    asked = []
-    for point in given:
-        apart = norm(lines.points - np.array(point))
-        if apart.min() > MAX_ROOT_MISS_MM:
-            raise RefusedError(
-                f"the root {tuple(point)} lies {apart.min():.0f} mm from any vessel. Give a point in one, in "
-                "LPS millimetres."
-            )
-        branch = lines.branch[apart.argmin()]
-        asked.append(2 * branch + int(np.argmin(lines.from_ends[apart.argmin()] + 1e6 * (lines.degree[branch] > 1))))
-    chosen &= ~np.isin(piece, piece[asked])
-    chosen[asked] = True
-    return np.unique(node[chosen])
-
-
-def _towards_root(lines: Lines, width: np.ndarray, roots: np.ndarray) -> np.ndarray:
-    """Whether each branch runs towards its root, by the least resistance to flow."""
-    count, resistance = lines.nodes.max() + 1, lines.length / width**4 + 1e-9
-    order = np.argsort(resistance, kind="stable")
-    order = order[np.unique(np.sort(lines.nodes[order], axis=1) @ [count, 1], return_index=True)[1]]
-    matrix = csr_array((resistance[order], tuple(lines.nodes[order].T.astype(np.int32))), shape=(count, count))
-    distance = dijkstra(matrix, directed=False, indices=roots, min_only=True)
-    return distance[lines.nodes[:, 0]] > distance[lines.nodes[:, 1]]
 
 
 def measure_tree(
@@ -201,9 +137,9 @@ def measure_tree(
     lines, rows = lines.subset(kept)
     sections = sections.take(rows)
     width = widths(lines, sections)
-    found = _find_roots(lines, width, np.bincount(lines.branch, sections.reliable) * step > width, domes, roots)
+    found = find_roots(lines, width, np.bincount(lines.branch, sections.reliable) * step > width, domes, roots)
     order = np.argsort(-width, kind="stable")
-    lines, rows = lines.subset(order, _towards_root(lines, width, found)[order])
+    lines, rows = lines.subset(order, towards_root(lines, width, found)[order])
     return Tree(image, index, used, medial, lines, sections.take(rows), found, domes, gaps, len(ridges))
 
 

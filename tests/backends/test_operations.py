@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from gpucad.backends import cpu_label
 from gpucad.backends.tables import Boxes
-from gpucad.calcium.derivatives import derivative_boxes
+from gpucad.calcium.features.derivatives import derivative_boxes
 from gpucad.doctor import check_boxes, check_labelling
 
 SHAPES = [(1, 1, 1), (1, 1, 70), (3, 70, 1), (40, 2, 2), (2, 3, 31), (3, 16, 32), (4, 17, 33), (7, 35, 67)]

@@ -9,7 +9,7 @@ from pydicom import uid
 from scipy import ndimage
 
 from gpucad import RefusedError, Scan, score_calcium
-from gpucad.calcium.evaluation import true_scores
+from gpucad.calcium.training.evaluation import true_scores
 from gpucad.geometry import resample
 from gpucad.io.marks import Mark
 from gpucad.scan import regrid, transform

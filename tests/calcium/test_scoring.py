@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from gpucad import RefusedError, Rule, Scan, score_calcium
-from gpucad.calcium.slabs import to_slabs
+from gpucad.calcium.volume.slabs import to_slabs
 from gpucad.io.marks import Mark
 from gpucad.scan import axial_affine
 

@@ -9,10 +9,10 @@ import SimpleITK as sitk
 from skimage.measure import find_contours
 
 from gpucad import RefusedError, Scan, score_calcium
-from gpucad.calcium import dataset
-from gpucad.calcium.derivatives import NAMES, derivative_boxes
-from gpucad.calcium.evaluation import compare, summarise
+from gpucad.calcium.features.derivatives import NAMES, derivative_boxes
 from gpucad.calcium.model import CalciumModel, shipped_model
+from gpucad.calcium.training import dataset
+from gpucad.calcium.training.evaluation import compare, summarise
 from gpucad.simulate.chest import simulate_chest
 
 HEADER = "x_mm,y_mm,z_mm,label\n"

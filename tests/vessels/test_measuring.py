@@ -10,8 +10,8 @@ from scipy.spatial import KDTree
 from gpucad import RefusedError, Scan, analyze_vessels
 from gpucad.scan import axial_affine, regrid
 from gpucad.simulate.vessels import angiogram, ball, branching, curved, lumen_share, narrowed, oblique
-from gpucad.vessels.junctions import murray
-from gpucad.vessels.voxels import Voxels
+from gpucad.vessels.lumen.sparse import Voxels
+from gpucad.vessels.measure.junctions import murray
 
 FINE, COARSE = (0.3, 0.3, 0.3), (0.8, 0.5, 0.5)
 

@@ -8,7 +8,7 @@ import numpy as np
 from gpucad.calcium.anatomy.aorta import Tube, trace_tube
 from gpucad.calcium.anatomy.atlas import Atlas
 from gpucad.calcium.anatomy.heart import fit_heart, heart_rings
-from gpucad.calcium.anatomy.layout import ROWS
+from gpucad.calcium.anatomy.landmarks import ROWS
 from gpucad.calcium.anatomy.pyramid import Pyramid
 from gpucad.calcium.anatomy.surface import Surface
 

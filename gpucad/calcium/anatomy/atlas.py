@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpucad.calcium.anatomy.layout import POINTS
+from gpucad.calcium.anatomy.landmarks import POINTS
 from gpucad.calcium.anatomy.pyramid import TISSUES, UNSEEN, Pyramid
 from gpucad.learn.store import read_tree, tree_bytes
 

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gpucad.calcium.anatomy.atlas import Atlas, Fit
-from gpucad.calcium.anatomy.layout import HEART_LEVELS, HEART_RAYS, ROWS
+from gpucad.calcium.anatomy.landmarks import HEART_LEVELS, HEART_RAYS, ROWS
 from gpucad.calcium.anatomy.pyramid import Pyramid
 from gpucad.geometry import interpolate
 from gpucad.scan import transform

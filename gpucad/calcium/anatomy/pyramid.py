@@ -7,7 +7,7 @@ import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.backends.threads import spans
-from gpucad.calcium.slabs import AIR_HU, Slabs
+from gpucad.calcium.volume.slabs import AIR_HU, Slabs
 from gpucad.geometry import block_factors, block_means
 from gpucad.scan import regrid, spacing_of, transform
 

@@ -1,0 +1,1 @@
+"""Stage 3: the bright objects on or near the heart and aorta, cut into parts."""

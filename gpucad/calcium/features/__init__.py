@@ -1,0 +1,1 @@
+"""Stage 4: a row of features for each part."""

@@ -1,0 +1,110 @@
+"""The list of lesions in a result, from the model's judgement or from a reader's marks."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from gpucad.backends import Backend
+from gpucad.calcium.lesions.classify import Lesions, agatston_scores
+from gpucad.calcium.lesions.from_marks import MAX_LESION_MM3, claim
+from gpucad.calcium.result import Lesion, Survey
+from gpucad.calcium.scoring import CORONARY, Rule
+from gpucad.results import millimetres
+
+LISTED_FROM = 0.02
+"""A rejected object is listed from this probability, or when it lies in the heart and would score `LISTED_AGATSTON`."""
+LISTED_AGATSTON, MAX_LISTED_REJECTS = 10.0, 40
+
+
+def _loose(label: np.ndarray, object_mm3: np.ndarray) -> np.ndarray:
+    """Aorta and bone, which a mark on a lesion that touches them does not take."""
+    return (label == "aorta") | ((label == "rejected") & (object_mm3 > MAX_LESION_MM3))
+
+
+def marked_lesions(found: Survey, judged: Lesions | None) -> Lesions:
+    """The marked objects alone, after the same splitting as the model's."""
+    candidates, hits = found.candidates, found.hits
+    owner = candidates.part_object[candidates.part]
+    if judged is None:
+        taken = claim(hits, candidates, found.slabs)
+    else:
+        loose = _loose(judged.label[judged.of_voxel], candidates.object_mm3[owner])
+        taken = claim(hits, candidates, found.slabs, judged.of_voxel, loose)
+    names, name = np.unique(np.array([hit.label for hit in hits], str), return_inverse=True)
+    mine, lesion = np.flatnonzero(taken >= 0), np.full(len(taken), -1)
+    keys, first, lesion[mine] = np.unique(
+        owner[mine] * len(names) + name[taken[mine]], return_index=True, return_inverse=True
+    )
+    label = names[keys % max(len(names), 1)]
+    coronary = np.isin(label, CORONARY)
+    artery = np.where(coronary, label, "coronary" if judged is None else judged.artery[judged.of_voxel[mine[first]]])
+    return Lesions(lesion, label, coronary * 1.0, artery)
+
+
+def _peaks(group: np.ndarray, hu: np.ndarray) -> np.ndarray:
+    """The place of each group's highest value, the first where several tie, in order of group."""
+    order = np.lexsort((-hu.astype(np.int32), group))
+    return order[np.flatnonzero(np.diff(group[order], prepend=-1))]
+
+
+def _worth_listing(found: Survey, lesions: Lesions, scores: np.ndarray) -> np.ndarray:
+    candidates = found.candidates
+    assert found.features
+    first = np.unique(lesions.of_voxel, return_index=True)[1]
+    owner = candidates.part_object[candidates.part[first]]
+    inside = (found.features["heart_distance"][candidates.part[first]] < 0) & (
+        candidates.object_mm3[owner] < MAX_LESION_MM3
+    )
+    notable = (scores > 0) & ((lesions.probability >= LISTED_FROM) | (inside & (scores >= LISTED_AGATSTON)))
+    notable &= lesions.label == "rejected"
+    notable[np.argsort(-lesions.probability * notable, kind="stable")[MAX_LISTED_REJECTS:]] = False
+    listed = notable | ((lesions.label != "rejected") & (scores > 0))
+    # All of a split object is listed, so that marks made from the list leave no part of it undecided.
+    return listed | (np.isin(owner, owner[listed]) & ~_loose(lesions.label, candidates.object_mm3[owner]))
+
+
+def list_lesions(
+    found: Survey, judged: Lesions | None, rule: Rule, backend: Backend, *, marked: bool
+) -> tuple[list[Lesion], np.ndarray]:
+    """The lesions to report, and each candidate voxel's place among them, or -1."""
+    lesions = marked_lesions(found, judged) if marked or judged is None else judged
+    candidates, slabs, count = found.candidates, found.slabs, len(lesions.label)
+    scores = agatston_scores(
+        candidates.index, candidates.hu, lesions.of_voxel, lesions.coronary, slabs.grid, rule, backend
+    )
+    listed = np.ones(count, bool)
+    if not marked:
+        listed = _worth_listing(found, lesions, scores)
+        lesions = replace(lesions, label=np.where(lesions.coronary & (scores == 0), "rejected", lesions.label))
+
+    voxels = np.flatnonzero(np.append(listed, False)[lesions.of_voxel])
+    lesion, hu = lesions.of_voxel[voxels], candidates.hu[voxels]
+    mm3, total_hu = np.bincount(lesion, minlength=count) * slabs.voxel_mm3, np.bincount(lesion, hu, count)
+    group = lesion if judged is None else judged.of_voxel[voxels] * count + lesion
+    peaks = _peaks(group, hu)
+    peaks = peaks[np.lexsort((peaks, -hu[peaks]))]
+    points = slabs.position(np.stack(np.unravel_index(candidates.index[voxels[peaks]], slabs.hu.shape), axis=-1))
+
+    order = np.lexsort((-scores, ~lesions.coronary))
+    order = order[listed[order]]
+    place = np.full(count + 1, -1)
+    place[order] = np.arange(len(order))
+    rows = []
+    for i in order:
+        marks = millimetres(points[lesion[peaks] == i] + slabs.origin_lps)
+        mean_hu = float(total_hu[i] * slabs.voxel_mm3 / mm3[i])
+        rows.append(
+            Lesion(
+                point_mm=marks[0],
+                label=str(lesions.label[i]),
+                probability=round(float(lesions.probability[i]), 4),
+                agatston=float(scores[i]),
+                volume_mm3=float(mm3[i]),
+                mass_mg=rule.mass_factor and float(rule.mass_factor * mm3[i] / 1000 * mean_hu),
+                peak_hu=int(hu[peaks[lesion[peaks] == i][0]]),
+                mean_hu=mean_hu,
+                artery=str(lesions.artery[i]),
+                marks_mm=marks,
+            )
+        )
+    return rows, place[lesions.of_voxel]

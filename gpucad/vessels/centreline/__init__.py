@@ -1,0 +1,1 @@
+"""Stage 2: from the lumen to branches that run away from their roots."""

@@ -1,0 +1,1 @@
+"""Stage 4: stenoses, occlusions, aneurysms and whole-branch changes."""

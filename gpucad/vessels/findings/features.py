@@ -1,0 +1,65 @@
+"""Everything that the classifiers judge, as plain arrays. Analysis and training both start here."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gpucad.learn.features import Features
+from gpucad.learn.store import Tree as Arrays
+from gpucad.vessels.centreline.polylines import Lines
+from gpucad.vessels.findings.sacs import Sacs, find_sacs
+from gpucad.vessels.measure.junctions import branch_features, junctions_of
+from gpucad.vessels.measure.profiles import Profile, section_features
+from gpucad.vessels.tree import Tree, widths
+
+FEATURE_VERSION = 1
+"""Raise it when a feature keeps its name but changes its meaning."""
+SAMPLING_BLUR = 0.5
+"""In voxels: what a voxel's own extent and linear interpolation add up to."""
+
+
+@dataclass(frozen=True)
+class Survey:
+    profile: Profile
+    sections: Features
+    blur_mm: np.ndarray
+    """Along the vessel, at each section."""
+    voxel_mm: float
+    sacs: Sacs
+    branch_diameter: np.ndarray
+    branches: Features
+
+    @classmethod
+    def of(cls, tree: Tree) -> "Survey":
+        lines, image, width = tree.lines, tree.image, widths(tree.lines, tree.sections)
+        profile = Profile(lines, tree.sections.diameter, tree.sections.reliable, width)
+        seen = tree.sections.blur_mm[np.isfinite(tree.sections.blur_mm)] / image.voxel_mm
+        blur = SAMPLING_BLUR if image.kind != "volume" else float(np.percentile(seen, 30)) if len(seen) else 0.9
+        along = np.linalg.norm(lines.tangents @ image.to_index[:3, :3].T * image.spacing_mm**2, axis=1)
+        diameter = tree.diameters[:, 2]
+        return cls(
+            profile,
+            section_features(profile, tree.sections, image.voxel_mm),
+            np.clip(blur, SAMPLING_BLUR, 2) * along,
+            image.voxel_mm,
+            find_sacs(tree, profile),
+            diameter,
+            branch_features(junctions_of(lines, width), diameter, lines.length),
+        )
+
+    def to_tree(self) -> Arrays:
+        lines = {name: getattr(self.profile.lines, name) for name in ("points", "radius", "starts", "nodes")}
+        profile = {name: getattr(self.profile, name) for name in ("diameter", "reliable", "width")}
+        tables = {
+            "sections": vars(self.sections),
+            "branches": vars(self.branches),
+            "sacs": vars(self.sacs) | {"features": vars(self.sacs.features)},
+        }
+        return vars(self) | tables | {"profile": profile | {"lines": lines}}
+
+    @classmethod
+    def from_tree(cls, tree: Arrays) -> "Survey":
+        profile = Profile(**tree["profile"] | {"lines": Lines(**tree["profile"]["lines"])})
+        sacs = Sacs(**tree["sacs"] | {"features": Features.from_tree(tree["sacs"]["features"])})
+        sections, branches = (Features.from_tree(tree[name]) for name in ("sections", "branches"))
+        return cls(profile, sections, tree["blur_mm"], tree["voxel_mm"], sacs, tree["branch_diameter"], branches)

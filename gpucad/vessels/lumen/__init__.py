@@ -1,0 +1,1 @@
+"""Stage 1: from an image, a mask or a surface to the voxels of the lumen."""

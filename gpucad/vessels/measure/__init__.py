@@ -1,0 +1,1 @@
+"""Stage 3: cross-sections, the diameter along the tree, and its bifurcations."""

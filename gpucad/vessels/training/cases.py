@@ -1,0 +1,127 @@
+"""A tree reduced to what training and evaluation need: its survey and its marks."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+import gpucad
+from gpucad.backends import Backend
+from gpucad.errors import RefusedError, naming
+from gpucad.geometry import norm
+from gpucad.io import first_accepted
+from gpucad.io.dataset import by_row, cached, marks_by_row
+from gpucad.io.fingerprint import digest, stamp
+from gpucad.io.marks import Entry, Mark, read_manifest
+from gpucad.io.meshes import Mesh
+from gpucad.io.tables import word
+from gpucad.learn.store import read_tree, tree_bytes
+from gpucad.vessels.findings.detect import KINDS
+from gpucad.vessels.findings.features import FEATURE_VERSION, Survey
+from gpucad.vessels.pipeline import inputs_at, tree_of
+
+KIND, VERSION = "vessel feature cache", 1
+UNSURE = -1
+USUAL_EXTENT_MM, MAX_MISS_MM = 6.0, 5.0
+
+
+def extent_of(mark: Mark) -> float:
+    return mark.extent_mm or USUAL_EXTENT_MM
+
+
+@dataclass(frozen=True)
+class Case:
+    id: str
+    patient: str
+    survey: Survey
+    marks: Sequence[Mark]
+
+    def section_targets(self) -> np.ndarray:
+        """1 in the middle 44% of a marked stenosis, `UNSURE` on its shoulders, near other marks and
+        where unreliable, else 0.
+        """
+        lines, reliable = self.survey.profile.lines, self.survey.profile.reliable
+        target = np.zeros(len(reliable), int)
+        for mark in self.marks:
+            target[
+                norm(lines.points - mark.point_mm) < (0.5 if mark.label == "stenosis" else 0.8) * extent_of(mark) + 1
+            ] = UNSURE
+        for mark in self.marks:
+            apart = norm(lines.points - mark.point_mm)
+            if mark.label == "stenosis" and mark.certain and apart.min() < 3:
+                along = np.abs(lines.s - lines.s[apart.argmin()])
+                target[(lines.branch == lines.branch[apart.argmin()]) & (along <= 0.22 * extent_of(mark))] = 1
+        return np.where(reliable, target, UNSURE)
+
+    def sac_targets(self) -> np.ndarray:
+        """1 for the candidate nearest to a marked aneurysm and others well inside it, `UNSURE` round it, else 0."""
+        sacs = self.survey.sacs
+        target = np.zeros(len(sacs.radius), int)
+        for mark in (mark for mark in self.marks if mark.label == "aneurysm" and len(target)):
+            apart = norm(sacs.points - mark.point_mm)
+            target[(apart < 0.6 * extent_of(mark) + 1) & (target == 0)] = UNSURE
+            target[
+                (apart <= max(apart.min(), 0.25 * extent_of(mark))) & (apart < 0.5 * extent_of(mark)) & mark.certain
+            ] = 1
+        return target
+
+    def to_bytes(self) -> bytes:
+        marks = [vars(mark) for mark in self.marks]
+        return tree_bytes(
+            KIND, VERSION, {"id": self.id, "patient": self.patient, "survey": self.survey.to_tree(), "marks": marks}
+        )
+
+    @classmethod
+    def load(cls, path: Path) -> "Case":
+        tree, _ = read_tree(path, KIND, VERSION)
+        return cls(
+            tree["id"], tree["patient"], Survey.from_tree(tree["survey"]), [Mark(**mark) for mark in tree["marks"]]
+        )
+
+
+def _checked(mark: Mark) -> Mark:
+    if word(mark.label) not in KINDS:
+        raise RefusedError(f"{mark.origin}: the label {mark.label!r} is not known. Use one of {', '.join(KINDS)}.")
+    return replace(mark, label=word(mark.label))
+
+
+def load_cases(
+    manifest: Path, cache: Path, backend: Backend, progress: Callable[[list[Entry]], Iterable[Entry]] = iter
+) -> list[Case]:
+    """Surveys are cached in `cache`, and made again only for an input or release that has changed."""
+    entries = read_manifest(manifest)
+    tables = marks_by_row(manifest, entries)
+
+    def marks(entry: Entry) -> list[Mark]:
+        if entry.id not in tables:
+            raise RefusedError(f"the reference {entry.reference} is not a marks file. Give a CSV.")
+        return [_checked(mark) for mark in tables[entry.id]]
+
+    by_row(manifest, entries, marks)
+
+    def load(entry: Entry) -> Case:
+        def make() -> Case:
+            with naming(entry.scan):
+                found = inputs_at(entry.scan, entry.series)
+                _, tree = (
+                    tree_of(found, backend)
+                    if isinstance(found, Mesh)
+                    else first_accepted(found, lambda scan: tree_of(scan, backend))
+                )
+            return Case(entry.id, entry.patient, Survey.of(tree), [])
+
+        key = digest(entry.scan.resolve(), stamp(entry.scan), entry.series, gpucad.__version__, FEATURE_VERSION)
+        case = Case(
+            entry.id, entry.patient, cached(cache / f"{key}.h5", make, Case.load, Case.to_bytes).survey, marks(entry)
+        )
+        lines = case.survey.profile.lines
+        for mark in case.marks:
+            if (miss := (norm(lines.points - mark.point_mm) - lines.radius).min()) > MAX_MISS_MM + extent_of(mark):
+                raise RefusedError(
+                    f"{mark.origin}: the mark lies {miss:.0f} mm from any vessel. Check that it is in this "
+                    "input's frame."
+                )
+        return case
+
+    return by_row(manifest, progress(entries), load)

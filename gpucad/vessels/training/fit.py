@@ -1,0 +1,134 @@
+"""Training the vessel model's cost-sensitive SVMs."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+import gpucad
+from gpucad.backends import Backend
+from gpucad.errors import RefusedError
+from gpucad.learn.classifiers import Classifier, Column, Scaler, Svm, TwoStage, fit_sigmoid
+from gpucad.learn.features import Features
+from gpucad.learn.search import at_most, balanced_error_rate, group_folds, search_svm
+from gpucad.learn.strategies import FLOOR, thinned
+from gpucad.vessels.measure.profiles import PAPER_FEATURES
+from gpucad.vessels.model import Detector, VesselModel
+from gpucad.vessels.training.cases import UNSURE, Case
+
+MAX_ROWS, MIN_PER_CLASS, CALIBRATION_FOLDS = 9000, 3, 3
+POSITIVE_COSTS = (1.0, 3.0)
+MISS_COST = {"stenosis": 3.0, "aneurysm": 12.0}
+"""A miss costs this many false alarms.
+
+The odds are multiplied by it, so that 0.5 is where a finding is worth a look.
+"""
+GATE = "depth_high_less", 0.1
+"""A section that is not even this much narrower than both its sides is never put to the SVM."""
+
+
+@dataclass(frozen=True)
+class Samples:
+    features: Features
+    y: np.ndarray
+    patient: np.ndarray
+
+    @classmethod
+    def of(cls, tables: Sequence[Features], targets: Sequence[np.ndarray], patients: Sequence[str]) -> "Samples":
+        target = np.concatenate(targets)
+        sure = target != UNSURE
+        values = np.vstack([table.values for table in tables])[sure]
+        return cls(
+            Features(tables[0].names, values), target[sure] == 1, np.repeat(patients, list(map(len, targets)))[sure]
+        )
+
+    @property
+    def has_both_classes(self) -> bool:
+        return bool(np.bincount(self.y, minlength=2).min() >= MIN_PER_CLASS)
+
+
+def section_samples(cases: Sequence[Case]) -> Samples:
+    return Samples.of(
+        [case.survey.sections for case in cases],
+        [case.section_targets() for case in cases],
+        [case.patient for case in cases],
+    )
+
+
+def sac_samples(cases: Sequence[Case]) -> Samples:
+    return Samples.of(
+        [case.survey.sacs.features for case in cases],
+        [case.sac_targets() for case in cases],
+        [case.patient for case in cases],
+    )
+
+
+def train_detector(
+    samples: Samples,
+    backend: Backend,
+    *,
+    names: Sequence[str] | None = None,
+    linear: bool = False,
+    positive_weight: float = 1.0,
+) -> Detector:
+    """Search, fit and calibrate. `positive_weight` multiplies the odds."""
+    names = tuple(names or samples.features.names)
+    x, y, patient = samples.features.select(names), samples.y, samples.patient
+    gated = GATE[0] in names
+    if gated:
+        passed = x[:, names.index(GATE[0])] >= GATE[1]
+        for side in map(np.flatnonzero, (y, ~y)):
+            passed[at_most(side, 30, np.random.default_rng(0))] = True
+        x, y, patient = x[passed], y[passed], patient[passed]
+    scaler = Scaler.of(x[thinned(Scaler.of(x).apply(x), y, MAX_ROWS, backend)])
+    x = scaler.apply(x)
+    rows = np.union1d(
+        thinned(x, y, MAX_ROWS, backend), at_most(np.flatnonzero(y), MAX_ROWS // 3, np.random.default_rng(0))
+    )
+    best = search_svm(
+        x[rows], y[rows], patient[rows], backend, linear=linear, positive_costs=POSITIVE_COSTS, loss=balanced_error_rate
+    )
+
+    fold = group_folds(patient, y, CALIBRATION_FOLDS)
+    if any(len(set(y[rows][fold[rows] != k])) < 2 for k in range(CALIBRATION_FOLDS)):  # Too few patients.
+        fold = np.argsort(np.argsort(y, kind="stable")) % CALIBRATION_FOLDS
+    *tests, machine = backend.map(
+        lambda k: Svm.fit(x[rows[fold[rows] != k]], y[rows[fold[rows] != k]], backend, **best),
+        range(CALIBRATION_FOLDS + 1),
+    )
+    score = np.zeros(len(y))
+    for k, test in enumerate(tests):
+        score[fold == k] = test.score(x[fold == k], backend)
+    classifier: Classifier = replace(scaler, inner=machine)
+    if gated:
+        classifier = TwoStage(Column(names.index(GATE[0])), GATE[1], classifier, FLOOR)
+    return Detector(names, classifier, fit_sigmoid(score, y, np.where(y, positive_weight, 1.0)))
+
+
+def train_model(
+    cases: Sequence[Case], base: VesselModel, backend: Backend, *, linear: bool = False, paper_features: bool = False
+) -> VesselModel:
+    """New detectors for the kinds that the marks show, stenosis or aneurysm. The others stay as in `base`."""
+    trained = {
+        kind: train_detector(samples, backend, names=names, linear=linear, positive_weight=MISS_COST[kind])
+        for kind, samples, names in (
+            ("stenosis", section_samples(cases), PAPER_FEATURES if paper_features else None),
+            ("aneurysm", sac_samples(cases), None),
+        )
+        if samples.has_both_classes
+    }
+    if not trained:
+        raise RefusedError(
+            f"the marks give one class only. Training needs {MIN_PER_CLASS} sections in marked stenoses, or "
+            f"{MIN_PER_CLASS} "
+            "marked aneurysms, beside healthy vessel. Mark more."
+        )
+    provenance = {
+        "version": gpucad.__version__,
+        "trained": list(trained),
+        "kernel": "linear" if linear else "rbf",
+        "features": "paper" if paper_features else "ours",
+        "backend": backend.name,
+        "trees": len(cases),
+    }
+    return VesselModel(base.detectors | trained, provenance)
