@@ -16,6 +16,17 @@ class BackendError(RuntimeError):
     """The backend that was asked for cannot run here."""
 
 
+def check_version(stored: object, current: int) -> int:
+    """A stored file's format version, if this release can open it. It opens every version up to its own."""
+    if not isinstance(stored, int) or stored < 1:
+        raise RefusedError(
+            f"its format version is {stored!r}, which no release wrote, so it is damaged. Copy it again."
+        )
+    if stored > current:
+        raise RefusedError(f"its format version is {stored}, and this release knows up to {current}. Upgrade gpucad.")
+    return stored
+
+
 @contextmanager
 def naming(source: object) -> Iterator[None]:
     """Put `source` in front of any refusal raised inside that does not yet name it."""

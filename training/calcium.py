@@ -14,9 +14,12 @@ import numpy as np
 import typer
 
 import gpucad.calcium
-from gpucad.calcium.model import CalciumModel
+from gpucad import Rule
+from gpucad.calcium.anatomy.atlas import Atlas
+from gpucad.calcium.model import CalciumModel, conditions
 from gpucad.calcium.training.evaluation import compare, summarise
-from gpucad.calcium.training.fit import DEFAULT_STRATEGY, Samples, provenance, train_detector, train_namer
+from gpucad.calcium.training.fit import Samples, provenance, train_detector, train_namer
+from gpucad.choices import FeatureSet, Strategy
 from gpucad.io.marks import read_manifest
 from gpucad.io.output import json_text, write_whole
 from gpucad.learn.classifiers import fit_sigmoid
@@ -35,9 +38,13 @@ def _train(work: Path, left_out: set[str], path: Path) -> None:
     samples = Samples.of(
         [case for use in ("train", "real") for case in load_cases(work, use) if case.patient not in left_out]
     )
-    names, detector = train_detector(samples, DEFAULT_STRATEGY, "ours", CPU)
-    record = provenance(samples, DEFAULT_STRATEGY, "ours", CPU)
-    write_whole(path, CalciumModel(names, detector, (1.0, 0.0), *train_namer(samples), record).to_bytes())
+    method = Strategy.network, FeatureSet.ours, CPU
+    # Each case was made with an atlas that left its patient out. They all stand in for the one that is shipped.
+    trained_with = conditions(Atlas.load(work / f"anatomy-{FOLDS}.h5"), Rule())
+    model = CalciumModel(
+        train_detector(samples, *method), train_namer(samples), trained_with, provenance(samples, *method)
+    )
+    write_whole(path, model.to_bytes())
 
 
 def calibrated(models: list[CalciumModel], fold: dict[str, int], work: Path) -> list[CalciumModel]:
@@ -45,12 +52,13 @@ def calibrated(models: list[CalciumModel], fold: dict[str, int], work: Path) -> 
     cases = load_cases(work, "train")
     sure = [case.targets() >= 0 for case in cases]
     score = np.concatenate(
-        [models[fold[c.patient]].log_odds(c.features, CPU)[kept] for c, kept in zip(cases, sure, strict=True)]
+        [models[fold[c.patient]].detector.log_odds(c.features, CPU)[kept] for c, kept in zip(cases, sure, strict=True)]
     )
     coronary = np.concatenate([Samples.of([case]).coronary for case in cases])
     folds = np.repeat([fold[case.patient] for case in cases], [kept.sum() for kept in sure])
     return [
-        replace(model, sigmoid=fit_sigmoid(score[folds != k], coronary[folds != k])) for k, model in enumerate(models)
+        replace(model, detector=replace(model.detector, sigmoid=fit_sigmoid(score[folds != k], coronary[folds != k])))
+        for k, model in enumerate(models)
     ]
 
 

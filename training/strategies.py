@@ -12,9 +12,10 @@ import typer
 
 from gpucad.calcium.model import shipped_model
 from gpucad.calcium.training.evaluation import compare, summarise
-from gpucad.calcium.training.fit import FEATURE_SETS, Samples, train_detector
+from gpucad.calcium.training.fit import Samples, train_detector
+from gpucad.choices import FeatureSet, Strategy
 from gpucad.learn.classifiers import fit_sigmoid
-from gpucad.learn.strategies import STRATEGIES, thinned
+from gpucad.learn.strategies import thinned
 from training.calcium import CACHE
 from training.cases import load_cases
 from training.processes import in_processes
@@ -23,7 +24,7 @@ from training.variants import CPU
 ROWS = 60_000
 
 
-def _row(work: Path, strategy: str, feature_set: str) -> str:
+def _row(work: Path, strategy: Strategy, feature_set: FeatureSet) -> str:
     """Train on every other patient and test on the rest, both ways round."""
     train, test, real = (load_cases(work, use) for use in ("train", "test", "real"))
     patients = sorted({case.patient for case in train})
@@ -32,11 +33,11 @@ def _row(work: Path, strategy: str, feature_set: str) -> str:
         samples = Samples.of([case for case in train + real if case.patient in seen])
         started = time.process_time()
         samples = samples.where(thinned(samples.x / samples.x.std(axis=0).clip(1e-6), samples.coronary, ROWS, CPU))
-        names, detector = train_detector(samples, strategy, feature_set, CPU)
+        detector = train_detector(samples, strategy, feature_set, CPU)
         seconds += (time.process_time() - started) / 2
         fresh = Samples.of([case for case in test if case.patient in seen][::3])
-        sigmoid = fit_sigmoid(detector.score(fresh.columns(feature_set)[1], CPU), fresh.coronary)
-        model = replace(shipped_model(), feature_names=names, detector=detector, sigmoid=sigmoid)
+        sigmoid = fit_sigmoid(detector.classifier.score(fresh.columns(feature_set)[1], CPU), fresh.coronary)
+        model = replace(shipped_model(), detector=replace(detector, sigmoid=sigmoid))
         inserted += [compare(case, model, CPU).of_inserted() for case in test if case.patient not in seen]
         natural += [compare(case, model, CPU) for case in real if case.patient not in seen]
     figures, counts = summarise(inserted)["figures"], summarise(natural)["counts"]
@@ -51,7 +52,7 @@ def _row(work: Path, strategy: str, feature_set: str) -> str:
 
 def main(work: Path = CACHE / "calcium") -> None:
     rows = in_processes(
-        _row, [(work, strategy, features) for strategy in STRATEGIES for features in FEATURE_SETS[::-1]]
+        _row, [(work, strategy, features) for strategy in Strategy for features in reversed(FeatureSet)]
     )
     (work / "strategies.md").write_text("\n".join(rows) + "\n", encoding="utf-8")
 

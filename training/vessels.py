@@ -16,13 +16,15 @@ import typer
 import gpucad.vessels
 from gpucad import RefusedError, Scan
 from gpucad.backends import get_backend
+from gpucad.choices import FeatureSet, Kernel
 from gpucad.io.marks import Mark, marks_of, read_marks
 from gpucad.io.meshes import read_mesh
 from gpucad.io.output import json_text, write_whole
+from gpucad.learn.detector import Detector
 from gpucad.vessels.findings.detect import classified_findings, judged_branches, opinions
 from gpucad.vessels.findings.features import Survey
 from gpucad.vessels.measure.junctions import branch_features, junctions_of
-from gpucad.vessels.model import Detector, VesselModel
+from gpucad.vessels.model import VesselModel
 from gpucad.vessels.pipeline import tree_of
 from gpucad.vessels.training.cases import Case
 from gpucad.vessels.training.evaluation import compare, summarise
@@ -92,11 +94,11 @@ def _load(work: Path, prefixes: tuple[str, ...] = ("",)) -> tuple[list[Case], di
     return cases, {patient: i % FOLDS for i, patient in enumerate(patients)}
 
 
-def _train(work: Path, left_out: int, paper_features: bool) -> VesselModel:
+def _train(work: Path, left_out: int, feature_set: FeatureSet) -> VesselModel:
     cases, fold = _load(work)
     cases = [case for case in cases if fold[case.patient] != left_out]
     base = VesselModel({kind: _long_detector(cases, kind) for kind in LONG_FACTORS})
-    return train_model(cases, base, CPU, paper_features=paper_features)
+    return train_model(cases, Kernel.rbf, feature_set, base, CPU)
 
 
 def _figures(work: Path, prefixes: tuple[str, ...], models: list[VesselModel], severe_only: bool) -> dict[str, Any]:
@@ -149,7 +151,8 @@ def main(
         in_processes(_phantom, [(number, made) for number in range(PHANTOMS)])
         write_whole(made / "done", "")
     models = in_processes(
-        _train, [(work, k, False) for k in range(FOLDS + 1)] + [(work, k, True) for k in range(FOLDS)]
+        _train,
+        [(work, k, FeatureSet.ours) for k in range(FOLDS + 1)] + [(work, k, FeatureSet.paper) for k in range(FOLDS)],
     )
     for k, model in enumerate(models[: FOLDS + 1]):
         write_whole(work / f"vessels-{k}.h5", model.to_bytes())

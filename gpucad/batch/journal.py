@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from gpucad.batch.discovery import Listing, Study, id_of, place_of
-from gpucad.errors import RefusedError, WriteError
+from gpucad.errors import RefusedError, WriteError, check_version, naming
 from gpucad.io.dicom.files import Source
 from gpucad.io.fingerprint import stamp_files
 from gpucad.io.marks import Mark
@@ -78,10 +78,10 @@ class Journal:
 
     def marks(self, name: str) -> list[Mark] | None:
         stored = self._value("SELECT marks FROM marks WHERE id = ?", name)
-        return stored and [Mark(**mark | {"point_mm": tuple(mark["point_mm"])}) for mark in stored]
+        return stored and [Mark.from_json(mark) for mark in stored]
 
     def keep_marks(self, name: str, marks: list[Mark]) -> None:
-        self._run("REPLACE INTO marks VALUES (?, ?)", (name, json.dumps([vars(mark) for mark in marks])))
+        self._run("REPLACE INTO marks VALUES (?, ?)", (name, json.dumps([mark.to_json() for mark in marks])))
 
     def forget_marks(self) -> None:
         self._run("DELETE FROM marks")
@@ -108,10 +108,9 @@ def open_journal(folder: Path, pipeline: str) -> Iterator[Journal]:
         (version,) = database.execute("PRAGMA user_version").fetchone()
         if version == 0:
             database.executescript(f"BEGIN; {SCHEMA} INSERT INTO pipeline VALUES ('{pipeline}'); COMMIT;")
-        elif version != VERSION:
-            raise RefusedError(
-                f"{folder}: its journal has format version {version}, and this release knows {VERSION}. Upgrade gpucad."
-            )
+        else:
+            with naming(folder / NAME):
+                check_version(version, VERSION)
         if (earlier := database.execute("SELECT name FROM pipeline").fetchone()[0]) != pipeline:
             raise RefusedError(f"{folder}: it holds the results of `batch {earlier}`. Choose another folder.")
         database.executescript(THIS_RUN)

@@ -8,62 +8,87 @@ from typing import Any
 
 import numpy as np
 
-from gpucad.backends import Backend
-from gpucad.calcium.features import table as feature_set
-from gpucad.errors import RefusedError
-from gpucad.learn.classifiers import Classifier, Scaler
+from gpucad.calcium.anatomy.atlas import Atlas
+from gpucad.calcium.candidates import CANDIDATES_VERSION
+from gpucad.calcium.scoring import Rule
+from gpucad.learn.classifiers import Classifier, Scaler, tagged_from_version_1
+from gpucad.learn.detector import Detector
 from gpucad.learn.features import Features
-from gpucad.learn.store import read_tree, tree_bytes
+from gpucad.learn.store import Format, Stored
 
-KIND, VERSION = "calcium model", 1
 NAMES = ("LM", "LAD", "LCX", "RCA", "aorta", "rejected")
+
+
+def conditions(atlas: Atlas, rule: Rule) -> Stored:
+    """What shapes the candidates that a model meets, beyond the scans themselves."""
+    return {
+        "anatomy_model_sha256": atlas.sha256,
+        "candidates_version": CANDIDATES_VERSION,
+        "threshold_hu": rule.threshold_hu,
+        "min_area_mm2": rule.min_area_mm2,
+    }
+
+
+def _from_version_1(old: Stored) -> Stored:
+    """Version 1 could train in one way only, and so did not record it."""
+    return {
+        "detector": {
+            "feature_names": old["feature_names"],
+            "classifier": tagged_from_version_1(old["detector"]),
+            "sigmoid": old["sigmoid"],
+        },
+        "namer": {"feature_names": old["namer_feature_names"], "classifier": tagged_from_version_1(old["namer"])},
+        "trained_with": {
+            "anatomy_model_sha256": "041b4dbf9286b62d0528a5993af4a5b2a179138b9050e2de4cf00d036cb895d0",
+            "candidates_version": 1,
+            "threshold_hu": 130,
+            "min_area_mm2": 1.0,
+        },
+        "provenance": old["provenance"],
+    }
+
+
+FORMAT = Format("calcium model", (_from_version_1,))
+
+
+@dataclass(frozen=True)
+class Namer:
+    """Networks with an output for each of NAMES."""
+
+    feature_names: tuple[str, ...]
+    networks: Scaler
+
+    def logits(self, features: Features) -> np.ndarray:
+        return self.networks.inner.logits(self.networks.apply(features.select(self.feature_names)))
 
 
 @dataclass(frozen=True)
 class CalciumModel:
-    feature_names: tuple[str, ...]
-    detector: Scaler
-    sigmoid: tuple[float, float]
-    """Slope and offset from the detector's score to log odds."""
-    namer_feature_names: tuple[str, ...]
-    namer: Scaler
-    """Holds networks with an output for each of NAMES."""
+    detector: Detector
+    namer: Namer
+    trained_with: Stored
+    """The `conditions` of its training."""
     provenance: dict[str, Any] = field(default_factory=dict)
     sha256: str = ""
-    source: str = "the model"
-
-    def log_odds(self, features: Features, backend: Backend) -> np.ndarray:
-        return (
-            self.sigmoid[0] * self.detector.score(features.select(self.feature_names, self.source), backend)
-            + self.sigmoid[1]
-        )
-
-    def name_logits(self, features: Features) -> np.ndarray:
-        return self.namer.inner.logits(self.namer.apply(features.select(self.namer_feature_names, self.source)))
 
     def to_bytes(self) -> bytes:
-        tree = {
-            "feature_set": feature_set.VERSION,
-            "feature_names": self.feature_names,
-            "detector": self.detector.to_tree(),
-            "sigmoid": self.sigmoid,
-            "namer_feature_names": self.namer_feature_names,
-            "namer": self.namer.to_tree(),
-            "provenance": self.provenance,
-        }
-        return tree_bytes(KIND, VERSION, tree)
+        return FORMAT.to_bytes(
+            {
+                "detector": self.detector.to_stored(),
+                "namer": {"feature_names": self.namer.feature_names, "classifier": self.namer.networks.to_stored()},
+                "trained_with": self.trained_with,
+                "provenance": self.provenance,
+            }
+        )
 
     @classmethod
     def load(cls, path: Path) -> "CalciumModel":
-        tree, digest = read_tree(path, KIND, VERSION, feature_set.VERSION)
-        try:
-            detector, namer = (Classifier.from_tree(tree[name]) for name in ("detector", "namer"))
-            names, namer_names = tuple(tree["feature_names"]), tuple(tree["namer_feature_names"])
-            return cls(
-                names, detector, tuple(tree["sigmoid"]), namer_names, namer, tree["provenance"], digest, str(path)
-            )
-        except (KeyError, TypeError) as error:
-            raise RefusedError(f"{path}: the model is incomplete ({error!r}). Copy or train it again.") from None
+        def build(stored: Stored, sha256: str) -> CalciumModel:
+            detector, namer = Detector.from_stored(stored["detector"]), stored["namer"]
+            namer = Namer(tuple(namer["feature_names"]), Classifier.from_stored(namer["classifier"]))
+            return cls(detector, namer, stored["trained_with"], stored["provenance"], sha256)
+
+        return FORMAT.read(path, build)
 
 
 @cache

@@ -6,8 +6,8 @@ from typing import Annotated, Any
 
 import typer
 
+from gpucad.choices import BackendName
 from gpucad.cli import calcium, common, vessels
-from gpucad.cli.common import BackendName
 
 app = common.make_app("Screen a cohort. Running the same command again does only what is missing, failed or changed.")
 Root = Annotated[Path, typer.Argument(help="A folder tree, or a manifest CSV with a scan column and perhaps id.")]

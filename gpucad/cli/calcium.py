@@ -5,20 +5,17 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from gpucad.choices import BackendName, FeatureSet, Strategy
 from gpucad.cli import common
-from gpucad.cli.common import BackendName
 from gpucad.errors import naming
 
 if TYPE_CHECKING:
     from gpucad.calcium.result import CalciumResult
 
 OUTPUTS = ("json", "mask", "report", "dicom")
-STRATEGIES = ("network", "1nn", "sffs-1nn", "two-stage-knn", "two-stage-svm", "ldc", "qdc")
-FEATURE_SETS = ("ours", "paper")
 
 app = common.make_app("Find and score coronary calcium in non-contrast CT.")
-Strategy = Annotated[str, typer.Option(metavar="NAME", help=f"One of {', '.join(STRATEGIES)}.")]
-FeatureSet = Annotated[str, typer.Option(metavar="SET", help="ours, or the paper's 64 alone (paper).")]
+StrategyOption = Annotated[Strategy, typer.Option(case_sensitive=False, help="The classifier.")]
 Threshold = Annotated[int, typer.Option(metavar="HU", min=50, max=1000, help="Least value that counts as calcium.")]
 MinArea = Annotated[float, typer.Option(metavar="MM2", min=0, max=100, help="Least area that scores on a slice.")]
 MassFactor = Annotated[
@@ -95,8 +92,8 @@ def score(
 def train(
     manifest: common.ManifestArgument,
     out: common.OutModel,
-    strategy: Strategy = "network",
-    features: FeatureSet = "ours",
+    strategy: StrategyOption = Strategy.network,
+    features: common.FeaturesOption = FeatureSet.ours,
     cache: common.CacheOption = None,
     backend: common.BackendOption = BackendName.auto,
 ) -> None:
@@ -104,7 +101,6 @@ def train(
 
     Example: gpucad calcium train manifest.csv -o model.h5 --strategy two-stage-svm
     """
-    method = common.choice(strategy, STRATEGIES, "--strategy"), common.choice(features, FEATURE_SETS, "--features")
     from gpucad.calcium.model import shipped_model
     from gpucad.calcium.training.dataset import load_cases
     from gpucad.calcium.training.fit import train_model
@@ -113,7 +109,7 @@ def train(
     device = common.open_backend(backend)
     with naming(manifest):
         cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
-        model = train_model(cases, *method, shipped_model(), device)
+        model = train_model(cases, strategy, features, shipped_model(), device)
     write_whole(out, model.to_bytes(), durable=True)
     typer.echo("Trained {strategy} on {candidates} candidates, {coronary} of them coronary.".format(**model.provenance))
     typer.echo(f"Written to {out}")
@@ -125,8 +121,8 @@ def evaluate(
     out: common.OutFolder,
     model: common.ModelOption = None,
     folds: common.FoldsOption = None,
-    strategy: Strategy = "network",
-    features: FeatureSet = "ours",
+    strategy: StrategyOption = Strategy.network,
+    features: common.FeaturesOption = FeatureSet.ours,
     cache: common.CacheOption = None,
     backend: common.BackendOption = BackendName.auto,
 ) -> None:
@@ -135,7 +131,6 @@ def evaluate(
     Example: gpucad calcium evaluate manifest.csv -o evaluation --folds 5
     """
     common.one_of_model_and_folds(model, folds)
-    method = common.choice(strategy, STRATEGIES, "--strategy"), common.choice(features, FEATURE_SETS, "--features")
     from gpucad.calcium.model import CalciumModel, shipped_model
     from gpucad.calcium.training.dataset import load_cases
     from gpucad.calcium.training.evaluation import compare
@@ -146,12 +141,12 @@ def evaluate(
     with naming(manifest):
         cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
         outcomes = (
-            cross_validate(cases, folds, *method, classifier, device)
+            cross_validate(cases, folds, strategy, features, classifier, device)
             if folds
             else [compare(c, classifier, device) for c in cases]
         )
     source = (
-        {"folds": folds, "strategy": method[0], "features": method[1]} if folds else {"model_sha256": classifier.sha256}
+        {"folds": folds, "strategy": strategy, "features": features} if folds else {"model_sha256": classifier.sha256}
     )
     summary = write_evaluation(outcomes, out, source)
     common.print_figures(summary)

@@ -3,12 +3,12 @@
 import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from enum import StrEnum
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
+from gpucad.choices import BackendName, FeatureSet
 from gpucad.errors import RefusedError
 
 if TYPE_CHECKING:
@@ -17,12 +17,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 EXIT_USAGE, EXIT_REFUSED = 2, 3
-
-
-class BackendName(StrEnum):
-    auto = "auto"
-    cpu = "cpu"
-    cuda = "cuda"
 
 
 BackendOption = Annotated[
@@ -44,6 +38,10 @@ ManifestArgument = Annotated[
 CacheOption = Annotated[
     Path | None, typer.Option(metavar="DIR", help="Feature cache. Default: gpucad-cache beside the output.")
 ]
+FeaturesOption = Annotated[
+    FeatureSet,
+    typer.Option(case_sensitive=False, help="paper keeps to Isgum's 64 for calcium, and Mualla's five for stenoses."),
+]
 FoldsOption = Annotated[
     int | None, typer.Option(min=2, help="Train and test in this many folds, leaving out whole patients.")
 ]
@@ -62,12 +60,6 @@ def choices(text: str, allowed: Sequence[str], option: str) -> list[str]:
     if unknown := [word for word in chosen if word not in allowed]:
         raise typer.BadParameter(f"{unknown[0]!r} is not one of {', '.join(allowed)}.", param_hint=option)
     return chosen
-
-
-def choice(text: str, allowed: Sequence[str], option: str) -> str:
-    if len(chosen := choices(text, allowed, option)) != 1:
-        raise typer.BadParameter(f"give one of {', '.join(allowed)}.", param_hint=option)
-    return chosen[0]
 
 
 def one_of_model_and_folds(model: Path | None, folds: int | None) -> None:

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 
 import gpucad
+from gpucad.choices import BackendName
 from gpucad.cli import calcium, common, vessels
-from gpucad.cli.common import BackendName
 
 
 def _print_version(wanted: bool) -> None:

@@ -1,14 +1,13 @@
 """gpucad vessels ..."""
 
 import math
-from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
+from gpucad.choices import BackendName, FeatureSet, Kernel, Unit, VolumeKind
 from gpucad.cli import common
-from gpucad.cli.common import BackendName
 from gpucad.errors import naming
 
 if TYPE_CHECKING:
@@ -21,28 +20,16 @@ Threshold = Annotated[
     float | None, typer.Option(metavar="VALUE", help="Least lumen value, in the scan's units. Default: automatic.")
 ]
 Kind = Annotated[
-    str | None, typer.Option(metavar="volume|mask", help="What a volume holds. Default: judged from its values.")
+    VolumeKind | None, typer.Option(case_sensitive=False, help="What a volume holds. Default: judged from its values.")
 ]
-Units = Annotated[str | None, typer.Option(metavar="mm|cm|m", help="Unit of the input's coordinates. Default: mm.")]
-Kernel = Annotated[str, typer.Option(metavar="rbf|linear", help="The SVM's kernel.")]
-FeatureSet = Annotated[str, typer.Option(metavar="SET", help="ours, or for stenoses the paper's five alone (paper).")]
+Units = Annotated[Unit | None, typer.Option(case_sensitive=False, help="Unit of the input's coordinates. Default: mm.")]
+KernelOption = Annotated[Kernel, typer.Option(case_sensitive=False, help="The SVM's kernel.")]
 
 
-def input_options(threshold: float | None, kind: str | None, units: str | None) -> dict[str, Any]:
+def input_options(threshold: float | None, kind: VolumeKind | None, units: Unit | None) -> dict[str, Any]:
     if threshold is not None and not math.isfinite(threshold):
         raise typer.BadParameter("give a number.", param_hint="--threshold")
-    return {
-        "threshold": threshold,
-        "kind": kind and common.choice(kind, ("volume", "mask"), "--kind"),
-        "units": units and common.choice(units, ("mm", "cm", "m"), "--units"),
-    }
-
-
-def _method(kernel: str, features: str) -> dict[str, Any]:
-    return {
-        "linear": common.choice(kernel, ("rbf", "linear"), "--kernel") == "linear",
-        "paper_features": common.choice(features, ("ours", "paper"), "--features") == "paper",
-    }
+    return {"threshold": threshold, "kind": kind and kind.value, "units": units and units.value}
 
 
 def _point(text: str) -> list[float]:
@@ -122,8 +109,8 @@ def analyze(
 def train(
     manifest: common.ManifestArgument,
     out: common.OutModel,
-    kernel: Kernel = "rbf",
-    features: FeatureSet = "ours",
+    kernel: KernelOption = Kernel.rbf,
+    features: common.FeaturesOption = FeatureSet.ours,
     cache: common.CacheOption = None,
     backend: common.BackendOption = BackendName.auto,
 ) -> None:
@@ -131,7 +118,6 @@ def train(
 
     Example: gpucad vessels train manifest.csv -o model.h5
     """
-    method = _method(kernel, features)
     from gpucad.io.output import write_whole
     from gpucad.vessels.model import shipped_model
     from gpucad.vessels.training.cases import load_cases
@@ -139,12 +125,8 @@ def train(
 
     device = common.open_backend(backend)
     with naming(manifest):
-        model = train_model(
-            load_cases(manifest, common.cache_for(cache, out), device, common.progress),
-            shipped_model(),
-            device,
-            **method,
-        )
+        cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
+        model = train_model(cases, kernel, features, shipped_model(), device)
     write_whole(out, model.to_bytes(), durable=True)
     typer.echo(
         f"Trained {' and '.join(model.provenance['trained'])} on {model.provenance['trees']} trees; the other "
@@ -159,8 +141,8 @@ def evaluate(
     out: common.OutFolder,
     model: common.ModelOption = None,
     folds: common.FoldsOption = None,
-    kernel: Kernel = "rbf",
-    features: FeatureSet = "ours",
+    kernel: KernelOption = Kernel.rbf,
+    features: common.FeaturesOption = FeatureSet.ours,
     cache: common.CacheOption = None,
     backend: common.BackendOption = BackendName.auto,
 ) -> None:
@@ -169,25 +151,22 @@ def evaluate(
     Example: gpucad vessels evaluate manifest.csv -o evaluation --folds 3
     """
     common.one_of_model_and_folds(model, folds)
-    method = _method(kernel, features)
     from gpucad.report.vessel_evaluation import write_evaluation
     from gpucad.vessels.model import VesselModel, shipped_model
     from gpucad.vessels.training.cases import load_cases
-    from gpucad.vessels.training.evaluation import compare, cross_validate
-    from gpucad.vessels.training.fit import train_model
+    from gpucad.vessels.training.evaluation import compare
+    from gpucad.vessels.training.fit import cross_validate
 
     device, classifier = common.open_backend(backend), VesselModel.load(model) if model else shipped_model()
     with naming(manifest):
         cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
-        trainer = partial(train_model, base=classifier, backend=device, **method)
         outcomes = (
-            cross_validate(cases, folds, trainer, device)
+            cross_validate(cases, folds, kernel, features, classifier, device)
             if folds
             else [compare(case, classifier, device) for case in cases]
         )
+    method = {"folds": folds, "linear": kernel == Kernel.linear, "paper_features": features == FeatureSet.paper}
     common.print_figures(
-        write_evaluation(
-            cases, outcomes, out, {"folds": folds, **method} if folds else {"model_sha256": classifier.sha256}
-        )
+        write_evaluation(cases, outcomes, out, method if folds else {"model_sha256": classifier.sha256})
     )
     typer.echo(f"Written to {out}")

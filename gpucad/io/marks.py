@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gpucad.errors import RefusedError, naming
 from gpucad.io.tables import Row, from_text, numbers, read_table, word
@@ -23,6 +24,21 @@ class Mark:
     """Where it was written, for messages."""
     extent_mm: float | None = None
     """A stenosis's length or an aneurysm's size."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "point_mm": self.point_mm,
+            "label": self.label,
+            "certain": self.certain,
+            "scan": self.scan,
+            "origin": self.origin,
+            "extent_mm": self.extent_mm,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Mark":
+        rest = (stored[name] for name in ("label", "certain", "scan", "origin", "extent_mm"))
+        return cls(tuple(stored["point_mm"]), *rest)
 
 
 @dataclass(frozen=True)

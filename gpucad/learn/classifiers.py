@@ -11,7 +11,7 @@ import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.backends.threads import spans
-from gpucad.learn.store import Tree
+from gpucad.learn.store import Stored
 
 BLOCK_ELEMENTS = 1 << 21
 
@@ -26,24 +26,41 @@ def squared_distances(a: Any, b: Any) -> Any:
 
 @dataclass(frozen=True)
 class Classifier:
-    kinds: ClassVar[dict[str, type["Classifier"]]] = {}
-
-    def __init_subclass__(cls) -> None:
-        Classifier.kinds[cls.__name__] = cls
+    TAG: ClassVar[str]
+    """What model files call this kind."""
+    STORED: ClassVar[tuple[str, ...]]
+    """What model files call its fields, in their order."""
 
     def score(self, x: np.ndarray, backend: Backend) -> np.ndarray:
         raise NotImplementedError
 
-    def to_tree(self) -> Tree:
-        values = {field.name: getattr(self, field.name) for field in fields(self)}
-        return {"class": type(self).__name__} | {
-            k: v.to_tree() if isinstance(v, Classifier) else v for k, v in values.items()
+    def to_stored(self) -> Stored:
+        values = (getattr(self, field.name) for field in fields(self))
+        return {"tag": self.TAG} | {
+            name: value.to_stored() if isinstance(value, Classifier) else value
+            for name, value in zip(self.STORED, values, strict=True)
         }
 
     @staticmethod
-    def from_tree(tree: Tree) -> Any:
-        values = {k: Classifier.from_tree(v) if isinstance(v, dict) else v for k, v in tree.items() if k != "class"}
-        return Classifier.kinds[tree["class"]](**values)
+    def from_stored(stored: Stored) -> Any:
+        kind = {each.TAG: each for each in Classifier.__subclasses__()}[stored["tag"]]
+        values = (stored[name] for name in kind.STORED)
+        return kind(*(Classifier.from_stored(value) if isinstance(value, dict) else value for value in values))
+
+
+def tagged_from_version_1(old: Stored) -> Stored:
+    """Version 1 said which kind a classifier was under `class`, in other words."""
+    tags = {
+        "Neighbours": "k-nn",
+        "Svm": "svm",
+        "Discriminant": "discriminant",
+        "Column": "column",
+        "TwoStage": "two-stage",
+        "Networks": "networks",
+        "Scaler": "scaler",
+    }
+    inner = {name: tagged_from_version_1(value) for name, value in old.items() if isinstance(value, dict)}
+    return old | inner | {"tag": tags[old["class"]]}
 
 
 def nearest(prototypes: np.ndarray, x: np.ndarray, k: int, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
@@ -57,6 +74,7 @@ def nearest(prototypes: np.ndarray, x: np.ndarray, k: int, backend: Backend) -> 
 class Neighbours(Classifier):
     """The share of positives among the k nearest. For k = 1, the log ratio of the distances to the two classes."""
 
+    TAG, STORED = "k-nn", ("columns", "prototypes", "positive", "k")
     columns: np.ndarray
     prototypes: np.ndarray
     positive: np.ndarray
@@ -80,6 +98,7 @@ class Neighbours(Classifier):
 class Svm(Classifier):
     """A support vector machine. A `gamma` of 0 means a linear kernel, whose vectors are summed into one."""
 
+    TAG, STORED = "svm", ("vectors", "weights", "bias", "gamma", "cost")
     vectors: np.ndarray
     weights: np.ndarray
     bias: float
@@ -116,6 +135,7 @@ class Svm(Classifier):
 class Discriminant(Classifier):
     """Two Gaussians: with one covariance it is linear (LDC), and with two quadratic (QDC)."""
 
+    TAG, STORED = "discriminant", ("means", "whitening", "bias")
     means: np.ndarray  # [2, features]
     whitening: np.ndarray  # [2, features, features]
     bias: float
@@ -141,6 +161,7 @@ class Discriminant(Classifier):
 class Column(Classifier):
     """One feature as it is: a first stage that costs nothing."""
 
+    TAG, STORED = "column", ("index",)
     index: int
 
     def score(self, x: np.ndarray, backend: Backend) -> np.ndarray:
@@ -151,6 +172,7 @@ class Column(Classifier):
 class TwoStage(Classifier):
     """What the first stage scores under `keep_from` is negative, and the second judges the rest."""
 
+    TAG, STORED = "two-stage", ("first", "keep_from", "second", "floor")
     first: Classifier
     keep_from: float
     second: Classifier
@@ -171,6 +193,7 @@ class Networks(Classifier):
     It is small enough that the host evaluates it, on either backend, faster than a transfer would take.
     """
 
+    TAG, STORED = "networks", ("first", "second", "last")
     first: np.ndarray
     second: np.ndarray
     last: np.ndarray
@@ -226,6 +249,7 @@ class Networks(Classifier):
 class Scaler(Classifier):
     """Standardises features for the classifier inside it. Outliers are held to `LIMIT` standard deviations."""
 
+    TAG, STORED = "scaler", ("mean", "scale", "inner")
     LIMIT: ClassVar[float] = 8.0
     mean: np.ndarray
     scale: np.ndarray

@@ -1,4 +1,7 @@
-"""A table of named features."""
+"""A table of named features.
+
+A feature keeps its name and its meaning for good, since users' models ask for it by name. A better one gets a new name.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -6,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpucad.errors import RefusedError
-from gpucad.learn.store import Tree
+from gpucad.learn.store import Stored
 
 Columns = dict[str, np.ndarray]
 
@@ -21,13 +24,13 @@ class Features:
         return cls(tuple(columns), np.stack(list(columns.values()), axis=1).astype(np.float32))
 
     @classmethod
-    def from_tree(cls, tree: Tree) -> "Features":
-        return cls(tuple(tree["names"]), tree["values"])
+    def from_stored(cls, stored: Stored) -> "Features":
+        return cls(tuple(stored["names"]), stored["values"])
 
     def __getitem__(self, name: str) -> np.ndarray:
         return self.values[:, self.names.index(name)]
 
-    def select(self, names: Sequence[str], model: str = "the model") -> np.ndarray:
+    def select(self, names: Sequence[str]) -> np.ndarray:
         if unknown := [name for name in names if name not in self.names]:
-            raise RefusedError(f"{model}: it needs features that this release lacks ({unknown[0]}). Train it again.")
+            raise RefusedError(f"the model needs features of a later release ({unknown[0]}). Upgrade gpucad.")
         return self.values[:, [self.names.index(name) for name in names]]

@@ -1,4 +1,4 @@
-"""Cross-validation, and the search for an SVM's parameters."""
+"""The search for an SVM's parameters."""
 
 from collections.abc import Callable, Sequence
 from itertools import product
@@ -7,6 +7,7 @@ import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.learn.classifiers import Svm
+from gpucad.learn.folds import trainable_folds
 
 SEARCH_ROWS, SEARCH_FOLDS = 2500, 5
 Loss = Callable[[np.ndarray, np.ndarray], float]
@@ -18,13 +19,6 @@ def error_rate(said: np.ndarray, truth: np.ndarray) -> float:
 
 def balanced_error_rate(said: np.ndarray, truth: np.ndarray) -> float:
     return float(np.mean([np.mean(said[truth == side] != side) for side in (False, True) if np.any(truth == side)]))
-
-
-def group_folds(groups: np.ndarray, y: np.ndarray, count: int) -> np.ndarray:
-    """A fold for each row. A group stays whole, and groups are dealt out in order of their share of positives."""
-    _, group = np.unique(groups, return_inverse=True)
-    order = np.argsort(-np.bincount(group, y), kind="stable")
-    return (np.argsort(order) % count)[group]
 
 
 def at_most(rows: np.ndarray, count: int, rng: np.random.Generator) -> np.ndarray:
@@ -49,9 +43,7 @@ def search_svm(
     rows = np.concatenate(
         [at_most(side, max(round(share * len(side)), 50), rng) for side in map(np.flatnonzero, (y, ~y))]
     )
-    x, y, fold = x[rows], y[rows], group_folds(groups[rows], y[rows], SEARCH_FOLDS)
-    if any(len(set(y[fold != k])) < 2 for k in range(SEARCH_FOLDS)):  # Too few groups: stratify the rows.
-        fold = np.arange(len(y)) % SEARCH_FOLDS
+    x, y, fold = x[rows], y[rows], trainable_folds(groups[rows], y[rows], SEARCH_FOLDS)
     losses: dict[tuple[float, ...], float] = {}
 
     def parameters(point: tuple[float, ...]) -> dict[str, float]:

@@ -1,23 +1,29 @@
-"""Model files: trees of plain arrays and attributes in HDF5. Never a pickle."""
+"""Model files: groups of plain arrays and attributes in HDF5. Never a pickle.
+
+Names in a file are written out by the code that stores them, so that renaming a class or a field changes no file.
+"""
 
 import hashlib
 import io
 import json
+from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import h5py
 import numpy as np
 
-from gpucad.errors import RefusedError, naming
+from gpucad.errors import RefusedError, check_version, naming
 
+T = TypeVar("T")
 MAX_BYTES = 1 << 30
-Tree = dict[str, Any]
-"""Values are arrays, further trees, or anything else that JSON can hold."""
+Stored = dict[str, Any]
+"""A group. Its values are arrays, further groups, or anything else that JSON can hold."""
 
 
-def _put(group: h5py.Group, tree: Tree) -> None:
-    for key, value in tree.items():
+def _put(group: h5py.Group, content: Stored) -> None:
+    for key, value in content.items():
         if isinstance(value, np.ndarray):
             group.create_dataset(key, data=value, track_times=False, fletcher32=value.size > 0)
         elif isinstance(value, dict):
@@ -26,43 +32,53 @@ def _put(group: h5py.Group, tree: Tree) -> None:
             group.attrs[key] = json.dumps(value)
 
 
-def _get(group: h5py.Group) -> Tree:
-    tree = {key: json.loads(value) for key, value in group.attrs.items()}
-    return tree | {key: _get(item) if isinstance(item, h5py.Group) else item[()] for key, item in group.items()}
+def _get(group: h5py.Group) -> Stored:
+    content = {key: json.loads(value) for key, value in group.attrs.items()}
+    return content | {key: _get(item) if isinstance(item, h5py.Group) else item[()] for key, item in group.items()}
 
 
-def tree_bytes(kind: str, version: int, tree: Tree) -> bytes:
-    out = io.BytesIO()
-    with h5py.File(out, "w") as file:
-        _put(file, {"kind": kind, "format_version": version, **tree})
-    return out.getvalue()
+@dataclass(frozen=True)
+class Format:
+    """A kind of file. Its version counts from 1, and rises by adding a step to `upgrades`."""
 
+    kind: str
+    upgrades: tuple[Callable[[Stored], Stored], ...] = ()
+    """The first turns version 1 into version 2, and so on. A file is upgraded in memory, and never rewritten."""
 
-def read_tree(path: Path, kind: str, version: int, feature_set: int | None = None) -> tuple[Tree, str]:
-    """The file's tree and SHA-256. A file of another kind, version or feature set is refused."""
-    with naming(path):
+    @property
+    def version(self) -> int:
+        return len(self.upgrades) + 1
+
+    def to_bytes(self, content: Stored) -> bytes:
+        out = io.BytesIO()
+        with h5py.File(out, "w") as file:
+            _put(file, {"kind": self.kind, "format_version": self.version, **content})
+        return out.getvalue()
+
+    def read(self, path: Path, build: Callable[[Stored, str], T]) -> T:
+        """`build` gets the file's content in the current version, and its SHA-256."""
+        with naming(path):
+            content, sha256 = self._open(path)
+            if content.get("kind") != self.kind:
+                raise RefusedError(f"it is not a gpucad {self.kind}. Give one made by the matching `train` command.")
+            version = check_version(content.get("format_version"), self.version)
+            try:
+                for upgrade in self.upgrades[version - 1 :]:
+                    content = upgrade(content)
+                return build(content, sha256)
+            except (KeyError, TypeError) as error:
+                raise RefusedError(f"the {self.kind} is incomplete ({error!r}). Copy or train it again.") from None
+
+    def _open(self, path: Path) -> tuple[Stored, str]:
         try:
             if path.stat().st_size > MAX_BYTES:
                 raise RefusedError(f"it is past the limit of {MAX_BYTES >> 30} GiB for a model. Check the path.")
-            content = path.read_bytes()
-            with h5py.File(io.BytesIO(content), "r") as file:
-                tree = _get(file)
+            raw = path.read_bytes()
+            with h5py.File(io.BytesIO(raw), "r") as file:
+                return _get(file), hashlib.sha256(raw).hexdigest()
         except FileNotFoundError:
             raise RefusedError("there is no such model file. Check the path.") from None
         except RefusedError:
             raise
         except (OSError, KeyError, TypeError, ValueError, RuntimeError):
-            raise RefusedError(f"it is not a gpucad {kind}, or is damaged. Copy or train it again.") from None
-        if tree.get("kind") != kind:
-            raise RefusedError(f"it is not a gpucad {kind}. Give one made by the matching `train` command.")
-        if tree.get("format_version") != version:
-            raise RefusedError(
-                f"its format version is {tree.get('format_version')}, and this release knows version {version}. "
-                "Upgrade gpucad."
-            )
-        if feature_set is not None and tree.get("feature_set") != feature_set:
-            raise RefusedError(
-                f"its feature set is version {tree.get('feature_set')}, and this release knows version {feature_set}. "
-                "Upgrade gpucad, or train the model again."
-            )
-    return tree, hashlib.sha256(content).hexdigest()
+            raise RefusedError(f"it is not a gpucad {self.kind}, or is damaged. Copy or train it again.") from None

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpucad.backends import Backend
+from gpucad.choices import Strategy
 from gpucad.learn.classifiers import Classifier, Discriminant, Neighbours, Networks, Scaler, Svm, TwoStage, nearest
 from gpucad.learn.search import at_most, search_svm
 from gpucad.learn.selection import select_features
@@ -13,7 +14,7 @@ from gpucad.learn.selection import select_features
 MAX_ROWS, MAX_PROTOTYPES, SELECTION_ROWS, MAX_SVM_ROWS = 200_000, 40_000, 5_000, 15_000
 FIRST_STAGE_K, KEEP_FROM = 10, 0.25
 FLOOR = -4.0
-Strategy = Callable[[np.ndarray, np.ndarray, np.ndarray, Backend], Classifier]
+Trainer = Callable[[np.ndarray, np.ndarray, np.ndarray, Backend], Classifier]
 
 
 def thinned(x: np.ndarray, y: np.ndarray, most: int, backend: Backend) -> np.ndarray:
@@ -42,7 +43,7 @@ def _neighbours(x: np.ndarray, y: np.ndarray, backend: Backend, columns: np.ndar
     return Neighbours.fit(x[rows], y[rows], columns, k)
 
 
-def _two_stage(second: Strategy) -> Strategy:
+def _two_stage(second: Trainer) -> Trainer:
     def train(x: np.ndarray, y: np.ndarray, groups: np.ndarray, backend: Backend) -> Classifier:
         columns = _selected(x, y, backend, FIRST_STAGE_K, 20)
         first = _neighbours(x, y, backend, columns, FIRST_STAGE_K)
@@ -63,18 +64,20 @@ def _svm(x: np.ndarray, y: np.ndarray, groups: np.ndarray, backend: Backend) -> 
     return Svm.fit(x[rows], y[rows], backend, **search_svm(x[rows], y[rows], groups[rows], backend))
 
 
-STRATEGIES: dict[str, Strategy] = {
-    "network": lambda x, y, groups, backend: Networks.fit(
+STRATEGIES: dict[str, Trainer] = {
+    Strategy.network: lambda x, y, groups, backend: Networks.fit(
         x, y, hidden=(96, 48), members=5, steps=6000, decay=0.03, blur=0.25
     ),
-    "1nn": lambda x, y, groups, backend: _neighbours(x, y, backend, np.arange(x.shape[1]), 1),
-    "sffs-1nn": lambda x, y, groups, backend: _neighbours(x, y, backend, _selected(x, y, backend, 1, 20), 1),
-    "two-stage-knn": _two_stage(
+    Strategy.nearest: lambda x, y, groups, backend: _neighbours(x, y, backend, np.arange(x.shape[1]), 1),
+    Strategy.selected_nearest: lambda x, y, groups, backend: _neighbours(
+        x, y, backend, _selected(x, y, backend, 1, 20), 1
+    ),
+    Strategy.two_stage_knn: _two_stage(
         lambda x, y, groups, backend: _neighbours(x, y, backend, _selected(x, y, backend, 1, 15), 1)
     ),
-    "two-stage-svm": _two_stage(_svm),
-    "ldc": lambda x, y, groups, backend: Discriminant.fit(x, y, quadratic=False),
-    "qdc": lambda x, y, groups, backend: Discriminant.fit(x, y, quadratic=True),
+    Strategy.two_stage_svm: _two_stage(_svm),
+    Strategy.linear: lambda x, y, groups, backend: Discriminant.fit(x, y, quadratic=False),
+    Strategy.quadratic: lambda x, y, groups, backend: Discriminant.fit(x, y, quadratic=True),
 }
 
 

@@ -6,33 +6,21 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
-import numpy as np
+from gpucad.learn.classifiers import tagged_from_version_1
+from gpucad.learn.detector import Detector
+from gpucad.learn.store import Format, Stored
 
-from gpucad.backends import Backend
-from gpucad.errors import RefusedError
-from gpucad.learn.classifiers import Classifier, logistic
-from gpucad.learn.features import Features
-from gpucad.learn.store import read_tree, tree_bytes
-from gpucad.vessels.findings.features import FEATURE_VERSION
-
-KIND, VERSION = "vessel model", 1
 CLASSIFIED = ("stenosis", "aneurysm", "long_narrowing", "long_widening")
 
 
-@dataclass(frozen=True)
-class Detector:
-    feature_names: tuple[str, ...]
-    classifier: Classifier
-    sigmoid: tuple[float, float]
+def _from_version_1(old: Stored) -> Stored:
+    detectors = {
+        kind: one | {"classifier": tagged_from_version_1(one["classifier"])} for kind, one in old["detectors"].items()
+    }
+    return {"detectors": detectors, "provenance": old["provenance"]}
 
-    def probability(self, features: Features, rows: np.ndarray, backend: Backend) -> np.ndarray:
-        """For the rows of a mask, and 0 for the others."""
-        out = np.zeros(len(rows))
-        out[rows] = logistic(
-            self.sigmoid[0] * self.classifier.score(features.select(self.feature_names)[rows], backend)
-            + self.sigmoid[1]
-        )
-        return out
+
+FORMAT = Format("vessel model", (_from_version_1,))
 
 
 @dataclass(frozen=True)
@@ -42,25 +30,16 @@ class VesselModel:
     sha256: str = ""
 
     def to_bytes(self) -> bytes:
-        detectors = {kind: vars(one) | {"classifier": one.classifier.to_tree()} for kind, one in self.detectors.items()}
-        return tree_bytes(
-            KIND, VERSION, {"feature_set": FEATURE_VERSION, "detectors": detectors, "provenance": self.provenance}
-        )
+        detectors = {kind: detector.to_stored() for kind, detector in self.detectors.items()}
+        return FORMAT.to_bytes({"detectors": detectors, "provenance": self.provenance})
 
     @classmethod
     def load(cls, path: Path) -> "VesselModel":
-        tree, digest = read_tree(path, KIND, VERSION, FEATURE_VERSION)
-        try:
-            stored = {kind: tree["detectors"][kind] for kind in CLASSIFIED}
-            detectors = {
-                kind: Detector(
-                    tuple(one["feature_names"]), Classifier.from_tree(one["classifier"]), tuple(one["sigmoid"])
-                )
-                for kind, one in stored.items()
-            }
-            return cls(detectors, tree["provenance"], digest)
-        except (KeyError, TypeError) as error:
-            raise RefusedError(f"{path}: the model is incomplete ({error!r}). Copy or train it again.") from None
+        def build(stored: Stored, sha256: str) -> VesselModel:
+            detectors = {kind: Detector.from_stored(stored["detectors"][kind]) for kind in CLASSIFIED}
+            return cls(detectors, stored["provenance"], sha256)
+
+        return FORMAT.read(path, build)
 
 
 @cache

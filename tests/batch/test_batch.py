@@ -4,9 +4,11 @@ import os
 import resource
 import shutil
 import signal
+import sqlite3
 import subprocess
 import sys
 import time
+from contextlib import closing
 from dataclasses import replace
 
 import h5py
@@ -162,6 +164,13 @@ def test_a_second_run_into_the_same_folder_is_refused(archive, tmp_path):
     for _ in range(2):  # With a new journal, and with one that exists.
         with open_journal(tmp_path, "calcium"):
             assert "another run" in start(archive, tmp_path).communicate()[1]
+
+
+def test_a_journal_of_a_later_release_is_refused(cli, archive, tmp_path):
+    with closing(sqlite3.connect(tmp_path / "journal.sqlite")) as database:
+        database.execute("PRAGMA user_version = 99")
+    status, _, error = cli("batch", "calcium", archive, "-o", tmp_path)
+    assert (status, "format version is 99" in error, "Upgrade gpucad" in error) == (3, True, True)
 
 
 def test_a_dask_cluster_gives_the_same_results(archive, unbroken, tmp_path):

@@ -124,20 +124,27 @@ def test_faulty_manifests_are_reported_by_row(cli, cohort, tmp_path, rows, cause
 
 
 @pytest.mark.parametrize(
-    ("key", "cause"),
-    [("format_version", "format version is 99"), ("feature_set", "feature set"), ("kind", "not a gpucad")],
+    ("key", "value", "cause"),
+    [
+        ("format_version", "99", "format version is 99.* Upgrade gpucad"),
+        ("format_version", "0", "no release wrote.* Copy it again"),
+        ("format_version", '"2"', "no release wrote"),
+        ("format_version", "1", "incomplete"),
+        ("kind", "99", "not a gpucad"),
+    ],
 )
-def test_unknown_models_are_refused(tmp_path, key, cause):
+def test_unknown_models_are_refused(tmp_path, key, value, cause):
     (tmp_path / "m.h5").write_bytes(shipped_model().to_bytes())
     with h5py.File(tmp_path / "m.h5", "r+") as file:
-        file.attrs[key] = "99"
-    with pytest.raises(RefusedError, match=cause):
+        file.attrs[key] = value
+    with pytest.raises(RefusedError, match=f"m.h5: .*{cause}"):
         CalciumModel.load(tmp_path / "m.h5")
 
 
 def test_a_model_with_unknown_features_is_refused(chest):
-    with pytest.raises(RefusedError, match="needs features"):
-        score_calcium(chest[0], model=replace(shipped_model(), feature_names=("unheard_of",)), backend="cpu")
+    later = replace(shipped_model(), detector=replace(shipped_model().detector, feature_names=("unheard_of",)))
+    with pytest.raises(RefusedError, match=r"features of a later release \(unheard_of\)"):
+        score_calcium(chest[0], model=later, backend="cpu")
 
 
 def test_the_papers_features_come_first_and_derivatives_are_exact_on_a_quadratic(scored, cpu):

@@ -4,12 +4,12 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis, QuadraticD
 from sklearn.metrics import cohen_kappa_score
 from sklearn.svm import SVC
 
-from gpucad.cli.calcium import STRATEGIES as CLI_STRATEGIES
+from gpucad.choices import Strategy
 from gpucad.learn import strategies
 from gpucad.learn.classifiers import Classifier, Discriminant, Svm, fit_sigmoid, logistic
+from gpucad.learn.folds import group_folds
 from gpucad.learn.metrics import confusion, icc, weighted_kappa, with_intervals
-from gpucad.learn.search import group_folds
-from gpucad.learn.store import read_tree, tree_bytes
+from gpucad.learn.store import Format
 
 
 def blobs(count, seed):
@@ -18,22 +18,14 @@ def blobs(count, seed):
     return ((rng.normal(size=(count, 5)) + y[:, None] * [3, 2, 0, 0, 0]) * [1, 100, 1, 0.01, 1]).astype(np.float32), y
 
 
-def test_the_command_line_offers_every_strategy():
-    assert set(CLI_STRATEGIES) == set(strategies.STRATEGIES)
-
-
-@pytest.mark.parametrize("name", strategies.STRATEGIES)
+@pytest.mark.parametrize("name", Strategy)
 def test_each_strategy_learns_and_predicts_alike_from_its_file_on_both_backends(cpu, cuda, tmp_path, name):
     (x, y), (fresh, truth) = blobs(300, 0), blobs(400, 1)
     trained = strategies.train(name, x, y, np.arange(len(y)) % 7, cpu)
     assert np.mean((trained.score(fresh, cpu) > 0) == truth) > 0.9
-    (tmp_path / "m.h5").write_bytes(tree_bytes("test", 1, trained.to_tree()))
-    tree = {
-        key: value
-        for key, value in read_tree(tmp_path / "m.h5", "test", 1)[0].items()
-        if key not in ("kind", "format_version")
-    }
-    np.testing.assert_allclose(Classifier.from_tree(tree).score(fresh, cuda), trained.score(fresh, cpu), atol=2e-2)
+    (tmp_path / "m.h5").write_bytes(Format("test").to_bytes(trained.to_stored()))
+    loaded = Format("test").read(tmp_path / "m.h5", lambda stored, _: Classifier.from_stored(stored))
+    np.testing.assert_allclose(loaded.score(fresh, cuda), trained.score(fresh, cpu), atol=2e-2)
 
 
 @pytest.mark.parametrize("gamma", [0, 0.3])

@@ -3,6 +3,7 @@
 import csv
 import json
 import shutil
+from dataclasses import asdict, replace
 from functools import cache
 from pathlib import Path
 
@@ -66,6 +67,17 @@ def assert_same_features(table, names, values, rows=slice(None)):
         assert_allclose(table[name][rows], column, **FLOAT32, err_msg=name)
 
 
+def dataset_names(file):
+    names = []
+    file.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
+    return names
+
+
+def arrays_in(path):
+    with h5py.File(path) as file:
+        return [file[name][()].tobytes() for name in dataset_names(file)]
+
+
 def rows_of(path):
     with open(path, encoding="utf-8") as file:
         return list(csv.DictReader(file))
@@ -85,8 +97,8 @@ def test_calcium_features_keep_their_meaning(name, backend):
 def test_calcium_models_give_the_same_probabilities(name, model, backend):
     old, loaded = golden(f"calcium-{name}"), calcium_model(model)
     features = Features(tuple(old["names"].tolist()), old["features"])
-    assert_allclose(logistic(loaded.log_odds(features, backend)), old[f"probability_{model}"], atol=1e-3)
-    assert_allclose(loaded.name_logits(features), old[f"logits_{model}"], **FLOAT32)
+    assert_allclose(logistic(loaded.detector.log_odds(features, backend)), old[f"probability_{model}"], atol=1e-3)
+    assert_allclose(loaded.namer.logits(features), old[f"logits_{model}"], **FLOAT32)
 
 
 @pytest.mark.parametrize("model", CALCIUM_MODELS)
@@ -94,6 +106,24 @@ def test_calcium_models_give_the_same_scores(model):
     for name in CHESTS:
         result = score_calcium(chest(name), model=calcium_model(model), backend="cpu")
         assert result.agatston == pytest.approx(golden(f"calcium-{name}")[f"agatston_{model}"])
+
+
+@pytest.mark.parametrize("path", sorted(HERE.glob("models/*.h5")), ids=lambda path: path.stem)
+def test_upgraded_models_are_saved_whole(path, tmp_path):
+    kind = CalciumModel if path.name.startswith("calcium") else vessel_model.VesselModel
+    (tmp_path / "m.h5").write_bytes(kind.load(path).to_bytes())
+    np.testing.assert_equal(*(asdict(replace(kind.load(each), sha256="")) for each in (tmp_path / "m.h5", path)))
+    assert sorted(arrays_in(tmp_path / "m.h5")) == sorted(arrays_in(path))
+
+
+def test_an_upgraded_model_says_how_it_was_trained():
+    recorded = json.loads((HERE / "calcium/result.json").read_text())["provenance"]
+    assert calcium_model("ldc").trained_with == {
+        "anatomy_model_sha256": recorded["anatomy_model_sha256"],
+        "candidates_version": 1,
+        "threshold_hu": recorded["scoring_rule"]["threshold_hu"],
+        "min_area_mm2": recorded["scoring_rule"]["min_area_mm2"],
+    }
 
 
 @pytest.mark.parametrize("name", TREES)
@@ -152,8 +182,7 @@ def test_a_journal_gives_back_its_whole_cohort(tmp_path, stored, pipeline):
     assert_holds(rows_of(tmp_path / "results.csv"), old)
     assert_holds(*(json.loads((folder / "summary.json").read_text()) for folder in (tmp_path, HERE / stored)))
     with h5py.File(tmp_path / "cohort.h5") as new, h5py.File(HERE / stored / "cohort.h5") as store:
-        names = []
-        store.visititems(lambda name, item: names.append(name) if isinstance(item, h5py.Dataset) else None)
+        names = dataset_names(store)
         assert "lesions/probability" in names and "features" in names
         for name in names:
             assert_array_equal(new[name][()], store[name][()], err_msg=name)

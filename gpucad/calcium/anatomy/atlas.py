@@ -13,9 +13,9 @@ import numpy as np
 
 from gpucad.calcium.anatomy.landmarks import POINTS
 from gpucad.calcium.anatomy.pyramid import TISSUES, UNSEEN, Pyramid
-from gpucad.learn.store import read_tree, tree_bytes
+from gpucad.learn.store import Format, Stored
 
-KIND, VERSION = "anatomy model", 1
+FORMAT = Format("anatomy model")
 
 
 @dataclass(frozen=True)
@@ -33,6 +33,20 @@ class Stage:
     def predict(self, pyramid: Pyramid, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         values, seen = self.look(pyramid, anchors)
         return (values.reshape(len(anchors), 1, -1) @ self.weights)[:, 0], seen.mean(axis=1)
+
+    def to_stored(self) -> Stored:
+        return {
+            "cell_mm": self.cell_mm,
+            "offsets": self.offsets,
+            "mean": self.mean.astype(np.float16),
+            "weights": self.weights.astype(np.float16),
+            "precision": self.precision,
+        }
+
+    @classmethod
+    def from_stored(cls, stored: Stored) -> "Stage":
+        mean, weights = stored["mean"].astype(np.float32), stored["weights"].astype(np.float32)
+        return cls(stored["cell_mm"], stored["offsets"], mean, weights, stored["precision"])
 
 
 def departures(hu: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -95,26 +109,25 @@ class Atlas:
         return float(np.corrcoef(found, usual)[0, 1]) if len(found) > POINTS and np.ptp(found) > 1e-3 else 0.0
 
     def to_bytes(self) -> bytes:
-        def pack(stages: list[Stage]) -> dict[str, dict[str, object]]:
-            return {
-                str(i): vars(stage) | {"mean": stage.mean.astype("f2"), "weights": stage.weights.astype("f2")}
-                for i, stage in enumerate(stages)
+        return FORMAT.to_bytes(
+            {
+                "mean_shape": self.mean_shape,
+                "modes": self.modes.astype(np.float32),
+                "locators": {str(i): stage.to_stored() for i, stage in enumerate(self.locators)},
+                "stages": {str(i): stage.to_stored() for i, stage in enumerate(self.stages)},
             }
-
-        tree = {"mean_shape": self.mean_shape, "modes": self.modes.astype(np.float32)}
-        return tree_bytes(KIND, VERSION, tree | {"locators": pack(self.locators), "stages": pack(self.stages)})
+        )
 
     @classmethod
     def load(cls, path: Path) -> "Atlas":
-        tree, digest = read_tree(path, KIND, VERSION)
+        def build(stored: Stored, sha256: str) -> Atlas:
+            locators, stages = (
+                [Stage.from_stored(group[str(i)]) for i in range(len(group))]
+                for group in (stored["locators"], stored["stages"])
+            )
+            return cls(stored["mean_shape"], stored["modes"].astype(np.float64), locators, stages, sha256)
 
-        def unpack(name: str) -> list[Stage]:
-            parts = (tree[name][str(i)] for i in range(len(tree[name])))
-            return [
-                Stage(**part | {key: part[key].astype(np.float32) for key in ("mean", "weights")}) for part in parts
-            ]
-
-        return cls(tree["mean_shape"], tree["modes"].astype(np.float64), unpack("locators"), unpack("stages"), digest)
+        return FORMAT.read(path, build)
 
 
 @cache

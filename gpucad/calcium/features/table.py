@@ -15,8 +15,6 @@ from gpucad.geometry import arc_lengths, resample, unit
 from gpucad.learn.features import Columns, Features
 
 PAPER_COUNT = 64
-VERSION = 1
-"""Raise it when a feature keeps its name but changes its meaning."""
 
 
 def _xyz(prefix: str, rows: np.ndarray) -> Columns:

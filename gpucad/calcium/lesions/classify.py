@@ -58,10 +58,10 @@ def judge(
 ) -> Lesions:
     """Parts of one object that agree form a lesion. Those with a probability of at least `cut` are coronary."""
     mm3, owner, arteries = features["volume"].astype(np.float64), candidates.part_object, len(ARTERIES)
-    logits = model.name_logits(features)
+    logits = model.namer.logits(features)
     artery_logits = logits[:, :arteries] - logits[:, :arteries].max(axis=1, keepdims=True)
     opinions = np.column_stack(
-        [model.log_odds(features, backend), logits[:, arteries] - logits[:, arteries + 1], artery_logits]
+        [model.detector.log_odds(features, backend), logits[:, arteries] - logits[:, arteries + 1], artery_logits]
     )
     agreed = _agreed(opinions.clip(-SURE_LOG_ODDS, SURE_LOG_ODDS), mm3, candidates)
     probability = logistic(agreed[:, 0])

@@ -9,9 +9,10 @@ from gpucad.calcium.candidates.parts import Candidates
 from gpucad.calcium.result import Survey
 from gpucad.calcium.scoring import CORONARY
 from gpucad.learn.features import Features
-from gpucad.learn.store import Tree, read_tree, tree_bytes
+from gpucad.learn.store import Format, Stored
 
-KIND, VERSION = "calcium feature cache", 1
+CACHE = Format("calcium feature cache")
+"""Only the release that wrote one reads it, so its names are simply the fields'."""
 CLASSES = (*CORONARY, "aorta", "other")
 AORTA, OTHER, UNSURE = len(CORONARY), len(CORONARY) + 1, -1
 
@@ -69,19 +70,14 @@ class Case:
         return np.where(~coronary & (votes[:, UNSURE] > total / 4), UNSURE, kind)
 
     def to_bytes(self) -> bytes:
-        tree: Tree = vars(self) | {name: vars(getattr(self, name)) for name in ("candidates", "features", "reference")}
-        return tree_bytes(KIND, VERSION, tree)
+        tables = {name: vars(getattr(self, name)) for name in ("candidates", "features", "reference")}
+        return CACHE.to_bytes(vars(self) | tables)
 
     @classmethod
     def load(cls, path: Path) -> "Case":
-        tree, _ = read_tree(path, KIND, VERSION)
-        features = Features.from_tree(tree["features"])
-        sizes = tuple(tree["shape"]), tree["pixel_mm2"], tree["voxel_mm3"]
-        return cls(
-            tree["id"],
-            tree["patient"],
-            *sizes,
-            Candidates(**tree["candidates"]),
-            features,
-            Reference(**tree["reference"]),
-        )
+        def build(stored: Stored, _: str) -> Case:
+            grid = tuple(stored["shape"]), stored["pixel_mm2"], stored["voxel_mm3"]
+            candidates, features = Candidates(**stored["candidates"]), Features.from_stored(stored["features"])
+            return cls(stored["id"], stored["patient"], *grid, candidates, features, Reference(**stored["reference"]))
+
+        return CACHE.read(path, build)

@@ -7,7 +7,6 @@ from pathlib import Path
 import gpucad
 from gpucad.backends import Backend
 from gpucad.calcium.anatomy.atlas import shipped_atlas
-from gpucad.calcium.features import table as features
 from gpucad.calcium.lesions.from_marks import label_of
 from gpucad.calcium.pipeline import survey
 from gpucad.calcium.scoring import Rule
@@ -46,7 +45,7 @@ def load_cases(
         assert entry.reference
         mine = marks.get(entry.id)
         truth = stamp(entry.reference) if mine is None else [(mark.point_mm, mark.label, mark.certain) for mark in mine]
-        release = gpucad.__version__, features.VERSION, shipped_atlas().sha256
+        release = gpucad.__version__, shipped_atlas().sha256
         key = digest(entry.scan.resolve(), stamp(entry.scan), entry.series, truth, entry.reference_format, release)
 
         def make() -> Case:

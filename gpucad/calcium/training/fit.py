@@ -7,20 +7,22 @@ import numpy as np
 
 import gpucad
 from gpucad.backends import Backend
+from gpucad.calcium.anatomy.atlas import shipped_atlas
 from gpucad.calcium.features.table import PAPER_COUNT
-from gpucad.calcium.model import NAMES, CalciumModel
+from gpucad.calcium.model import NAMES, CalciumModel, Namer, conditions
+from gpucad.calcium.scoring import Rule
 from gpucad.calcium.training.cases import AORTA, CLASSES, UNSURE, Case
 from gpucad.calcium.training.evaluation import Outcome, compare
+from gpucad.choices import FeatureSet, Strategy
 from gpucad.errors import RefusedError
-from gpucad.learn import strategies
+from gpucad.learn import folds, strategies
 from gpucad.learn.classifiers import Networks, Scaler, fit_sigmoid
-from gpucad.learn.search import at_most, group_folds
+from gpucad.learn.detector import Detector
+from gpucad.learn.folds import CALIBRATION_FOLDS, MIN_PER_CLASS, has_both_classes, trainable_folds
+from gpucad.learn.search import at_most
 
-DEFAULT_STRATEGY = "network"
-FEATURE_SETS = ("ours", "paper")
 # They say where the scanner's field of view lay, and nothing that holds for another scanner.
 UNSTEADY = ("image_x", "image_y", "image_z")
-MIN_PER_CLASS, CALIBRATION_FOLDS = 3, 3
 
 
 @dataclass(frozen=True)
@@ -46,54 +48,45 @@ class Samples:
     def where(self, rows: np.ndarray) -> "Samples":
         return Samples(self.names, self.x[rows], self.kind[rows], self.patient[rows])
 
-    def columns(self, feature_set: str) -> tuple[tuple[str, ...], np.ndarray]:
+    def columns(self, feature_set: FeatureSet) -> tuple[tuple[str, ...], np.ndarray]:
         kept = (
             range(PAPER_COUNT)
-            if feature_set == "paper"
+            if feature_set == FeatureSet.paper
             else [i for i, name in enumerate(self.names) if name not in UNSTEADY]
         )
         return tuple(self.names[i] for i in kept), self.x[:, list(kept)]
 
 
-def has_both_classes(samples: Samples) -> bool:
-    return bool(np.bincount(samples.coronary, minlength=2).min() >= MIN_PER_CLASS)
-
-
-def train_namer(samples: Samples) -> tuple[tuple[str, ...], Scaler]:
+def train_namer(samples: Samples) -> Namer:
     """Networks that say which artery a part lies in, or whether it is the aorta's."""
     name = np.array([NAMES.index(kind) if kind in NAMES else len(NAMES) - 1 for kind in CLASSES])[samples.kind]
     rng, known = np.random.default_rng(0), samples.kind != CLASSES.index("coronary")
     rows = np.concatenate(
         [at_most(np.flatnonzero(known & (name == value)), 25_000, rng) for value in range(len(NAMES))]
     )
-    names, x = samples.where(rows).columns("ours")
+    names, x = samples.where(rows).columns(FeatureSet.ours)
     scaler = Scaler.of(x)
     networks = Networks.fit(scaler.apply(x), name[rows], hidden=(48, 24), members=3, steps=3000, decay=0.03, blur=0.25)
-    return names, replace(scaler, inner=networks)
+    return Namer(names, replace(scaler, inner=networks))
 
 
-def train_detector(
-    samples: Samples, strategy: str, feature_set: str, backend: Backend
-) -> tuple[tuple[str, ...], Scaler]:
+def train_detector(samples: Samples, strategy: Strategy, feature_set: FeatureSet, backend: Backend) -> Detector:
+    """Not yet calibrated."""
     names, x = samples.columns(feature_set)
-    return names, strategies.train(strategy, x, samples.coronary, samples.patient, backend)
+    return Detector(names, strategies.train(strategy, x, samples.coronary, samples.patient, backend))
 
 
-def calibrate(samples: Samples, strategy: str, feature_set: str, backend: Backend) -> tuple[float, float]:
+def calibrate(samples: Samples, strategy: Strategy, feature_set: FeatureSet, backend: Backend) -> tuple[float, float]:
     """Platt's sigmoid, from the scores of patients that were left out of training."""
-    fold = group_folds(samples.patient, samples.coronary, CALIBRATION_FOLDS)
-    if not all(np.any(fold == k) and has_both_classes(samples.where(fold != k)) for k in range(CALIBRATION_FOLDS)):
-        fold = np.argsort(np.argsort(samples.coronary, kind="stable")) % CALIBRATION_FOLDS  # Too few patients.
+    fold = trainable_folds(samples.patient, samples.coronary, CALIBRATION_FOLDS)
     score, x = np.zeros(len(fold)), samples.columns(feature_set)[1]
-    for k in range(CALIBRATION_FOLDS):
-        rest = fold != k
-        score[~rest] = strategies.train(
-            strategy, x[rest], samples.coronary[rest], samples.patient[rest], backend
-        ).score(x[~rest], backend)
+    for k in np.unique(fold):
+        without = train_detector(samples.where(fold != k), strategy, feature_set, backend)
+        score[fold == k] = without.classifier.score(x[fold == k], backend)
     return fit_sigmoid(score, samples.coronary)
 
 
-def provenance(samples: Samples, strategy: str, feature_set: str, backend: Backend) -> dict[str, object]:
+def provenance(samples: Samples, strategy: Strategy, feature_set: FeatureSet, backend: Backend) -> dict[str, object]:
     return {
         "version": gpucad.__version__,
         "strategy": strategy,
@@ -106,20 +99,20 @@ def provenance(samples: Samples, strategy: str, feature_set: str, backend: Backe
 
 
 def train_model(
-    cases: Sequence[Case], strategy: str, feature_set: str, base: CalciumModel, backend: Backend
+    cases: Sequence[Case], strategy: Strategy, feature_set: FeatureSet, base: CalciumModel, backend: Backend
 ) -> CalciumModel:
     """A new detector. Arteries are still named by `base`, since few references name enough of each."""
     check_classes(cases)
     samples = Samples.of(cases)
-    names, detector = train_detector(samples, strategy, feature_set, backend)
+    detector = train_detector(samples, strategy, feature_set, backend)
     sigmoid = calibrate(samples, strategy, feature_set, backend)
     record = provenance(samples, strategy, feature_set, backend)
-    return CalciumModel(names, detector, sigmoid, base.namer_feature_names, base.namer, record)
+    return CalciumModel(replace(detector, sigmoid=sigmoid), base.namer, conditions(shipped_atlas(), Rule()), record)
 
 
 def check_classes(cases: Sequence[Case]) -> None:
     """Refuse cases of one class only, with each one's count."""
-    if not has_both_classes(Samples.of(cases)):
+    if not has_both_classes(Samples.of(cases).coronary):
         counts = [(case.id, Samples.of([case]).coronary) for case in cases[:30]]
         rows = "".join(f"\n  {name}: {kind.sum()} coronary, {np.sum(~kind)} other" for name, kind in counts)
         raise RefusedError(
@@ -129,15 +122,12 @@ def check_classes(cases: Sequence[Case]) -> None:
 
 
 def cross_validate(
-    cases: Sequence[Case], folds: int, strategy: str, feature_set: str, base: CalciumModel, backend: Backend
+    cases: Sequence[Case], count: int, strategy: Strategy, feature_set: FeatureSet, base: CalciumModel, backend: Backend
 ) -> list[Outcome]:
-    """Each case's outcome under a model trained without its patient."""
-    patients = np.array([case.patient for case in cases])
-    if folds > len(set(patients)):
-        raise RefusedError(f"there are {len(set(patients))} patients, too few for {folds} folds. Ask for fewer.")
-    fold = group_folds(patients, np.array([Samples.of([case]).coronary.sum() for case in cases]), folds)
-    models = [
-        train_model([c for c, f in zip(cases, fold, strict=True) if f != k], strategy, feature_set, base, backend)
-        for k in range(folds)
-    ]
-    return [compare(case, models[k], backend) for case, k in zip(cases, fold, strict=True)]
+    return folds.cross_validate(
+        cases,
+        [Samples.of([case]).coronary.sum() for case in cases],
+        count,
+        lambda rest: train_model(rest, strategy, feature_set, base, backend),
+        lambda case, model: compare(case, model, backend),
+    )

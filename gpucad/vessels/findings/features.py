@@ -5,15 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpucad.learn.features import Features
-from gpucad.learn.store import Tree as Arrays
+from gpucad.learn.store import Stored
 from gpucad.vessels.centreline.polylines import Lines
 from gpucad.vessels.findings.sacs import Sacs, find_sacs
 from gpucad.vessels.measure.junctions import branch_features, junctions_of
 from gpucad.vessels.measure.profiles import Profile, section_features
 from gpucad.vessels.tree import Tree, widths
 
-FEATURE_VERSION = 1
-"""Raise it when a feature keeps its name but changes its meaning."""
 SAMPLING_BLUR = 0.5
 """In voxels: what a voxel's own extent and linear interpolation add up to."""
 
@@ -47,7 +45,7 @@ class Survey:
             branch_features(junctions_of(lines, width), diameter, lines.length),
         )
 
-    def to_tree(self) -> Arrays:
+    def to_stored(self) -> Stored:
         lines = {name: getattr(self.profile.lines, name) for name in ("points", "radius", "starts", "nodes")}
         profile = {name: getattr(self.profile, name) for name in ("diameter", "reliable", "width")}
         tables = {
@@ -58,8 +56,8 @@ class Survey:
         return vars(self) | tables | {"profile": profile | {"lines": lines}}
 
     @classmethod
-    def from_tree(cls, tree: Arrays) -> "Survey":
-        profile = Profile(**tree["profile"] | {"lines": Lines(**tree["profile"]["lines"])})
-        sacs = Sacs(**tree["sacs"] | {"features": Features.from_tree(tree["sacs"]["features"])})
-        sections, branches = (Features.from_tree(tree[name]) for name in ("sections", "branches"))
-        return cls(profile, sections, tree["blur_mm"], tree["voxel_mm"], sacs, tree["branch_diameter"], branches)
+    def from_stored(cls, stored: Stored) -> "Survey":
+        profile = Profile(**stored["profile"] | {"lines": Lines(**stored["profile"]["lines"])})
+        sacs = Sacs(**stored["sacs"] | {"features": Features.from_stored(stored["sacs"]["features"])})
+        sections, branches = (Features.from_stored(stored[name]) for name in ("sections", "branches"))
+        return cls(profile, sections, stored["blur_mm"], stored["voxel_mm"], sacs, stored["branch_diameter"], branches)

@@ -16,12 +16,13 @@ from gpucad.io.fingerprint import digest, stamp
 from gpucad.io.marks import Entry, Mark, read_manifest
 from gpucad.io.meshes import Mesh
 from gpucad.io.tables import word
-from gpucad.learn.store import read_tree, tree_bytes
+from gpucad.learn.store import Format, Stored
 from gpucad.vessels.findings.detect import KINDS
-from gpucad.vessels.findings.features import FEATURE_VERSION, Survey
+from gpucad.vessels.findings.features import Survey
 from gpucad.vessels.pipeline import inputs_at, tree_of
 
-KIND, VERSION = "vessel feature cache", 1
+CACHE = Format("vessel feature cache")
+"""Only the release that wrote one reads it, so its names are simply the fields'."""
 UNSURE = -1
 USUAL_EXTENT_MM, MAX_MISS_MM = 6.0, 5.0
 
@@ -67,17 +68,18 @@ class Case:
         return target
 
     def to_bytes(self) -> bytes:
-        marks = [vars(mark) for mark in self.marks]
-        return tree_bytes(
-            KIND, VERSION, {"id": self.id, "patient": self.patient, "survey": self.survey.to_tree(), "marks": marks}
+        marks = [mark.to_json() for mark in self.marks]
+        return CACHE.to_bytes(
+            {"id": self.id, "patient": self.patient, "survey": self.survey.to_stored(), "marks": marks}
         )
 
     @classmethod
     def load(cls, path: Path) -> "Case":
-        tree, _ = read_tree(path, KIND, VERSION)
-        return cls(
-            tree["id"], tree["patient"], Survey.from_tree(tree["survey"]), [Mark(**mark) for mark in tree["marks"]]
-        )
+        def build(stored: Stored, _: str) -> Case:
+            marks = [Mark.from_json(mark) for mark in stored["marks"]]
+            return cls(stored["id"], stored["patient"], Survey.from_stored(stored["survey"]), marks)
+
+        return CACHE.read(path, build)
 
 
 def _checked(mark: Mark) -> Mark:
@@ -111,7 +113,7 @@ def load_cases(
                 )
             return Case(entry.id, entry.patient, Survey.of(tree), [])
 
-        key = digest(entry.scan.resolve(), stamp(entry.scan), entry.series, gpucad.__version__, FEATURE_VERSION)
+        key = digest(entry.scan.resolve(), stamp(entry.scan), entry.series, gpucad.__version__)
         case = Case(
             entry.id, entry.patient, cached(cache / f"{key}.h5", make, Case.load, Case.to_bytes).survey, marks(entry)
         )

@@ -1,16 +1,13 @@
 """Comparing what a vessel model finds with marks."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from gpucad.backends import Backend
-from gpucad.errors import RefusedError
 from gpucad.geometry import norm
 from gpucad.learn.metrics import Figures, ratio, with_intervals
-from gpucad.learn.search import group_folds
 from gpucad.vessels.findings.detect import classified_findings, opinions
 from gpucad.vessels.model import VesselModel
 from gpucad.vessels.training.cases import UNSURE, Case, extent_of
@@ -70,18 +67,6 @@ def compare(case: Case, model: VesselModel, backend: Backend) -> Outcome:
         false_at,
         severe,
     )
-
-
-def cross_validate(
-    cases: Sequence[Case], folds: int, train: Callable[[list[Case]], VesselModel], backend: Backend
-) -> list[Outcome]:
-    """Each tree's outcome under a model trained without its patient, and so without any of its branches."""
-    patients = np.array([case.patient for case in cases])
-    if folds > len(set(patients)):
-        raise RefusedError(f"there are {len(set(patients))} patients, too few for {folds} folds. Ask for fewer.")
-    fold = group_folds(patients, np.array([len(case.marks) for case in cases]), folds)
-    models = [train([case for case, f in zip(cases, fold, strict=True) if f != k]) for k in range(folds)]
-    return [compare(case, models[k], backend) for case, k in zip(cases, fold, strict=True)]
 
 
 def _counts(outcome: Outcome) -> dict[str, float]:

@@ -7,16 +7,21 @@ import numpy as np
 
 import gpucad
 from gpucad.backends import Backend
+from gpucad.choices import FeatureSet, Kernel
 from gpucad.errors import RefusedError
+from gpucad.learn import folds
 from gpucad.learn.classifiers import Classifier, Column, Scaler, Svm, TwoStage, fit_sigmoid
+from gpucad.learn.detector import Detector
 from gpucad.learn.features import Features
-from gpucad.learn.search import at_most, balanced_error_rate, group_folds, search_svm
+from gpucad.learn.folds import CALIBRATION_FOLDS, MIN_PER_CLASS, has_both_classes, trainable_folds
+from gpucad.learn.search import at_most, balanced_error_rate, search_svm
 from gpucad.learn.strategies import FLOOR, thinned
 from gpucad.vessels.measure.profiles import PAPER_FEATURES
-from gpucad.vessels.model import Detector, VesselModel
+from gpucad.vessels.model import VesselModel
 from gpucad.vessels.training.cases import UNSURE, Case
+from gpucad.vessels.training.evaluation import Outcome, compare
 
-MAX_ROWS, MIN_PER_CLASS, CALIBRATION_FOLDS = 9000, 3, 3
+MAX_ROWS = 9000
 POSITIVE_COSTS = (1.0, 3.0)
 MISS_COST = {"stenosis": 3.0, "aneurysm": 12.0}
 """A miss costs this many false alarms.
@@ -41,10 +46,6 @@ class Samples:
         return cls(
             Features(tables[0].names, values), target[sure] == 1, np.repeat(patients, list(map(len, targets)))[sure]
         )
-
-    @property
-    def has_both_classes(self) -> bool:
-        return bool(np.bincount(self.y, minlength=2).min() >= MIN_PER_CLASS)
 
 
 def section_samples(cases: Sequence[Case]) -> Samples:
@@ -89,9 +90,7 @@ def train_detector(
         x[rows], y[rows], patient[rows], backend, linear=linear, positive_costs=POSITIVE_COSTS, loss=balanced_error_rate
     )
 
-    fold = group_folds(patient, y, CALIBRATION_FOLDS)
-    if any(len(set(y[rows][fold[rows] != k])) < 2 for k in range(CALIBRATION_FOLDS)):  # Too few patients.
-        fold = np.argsort(np.argsort(y, kind="stable")) % CALIBRATION_FOLDS
+    fold = trainable_folds(patient, y, CALIBRATION_FOLDS, rows)
     *tests, machine = backend.map(
         lambda k: Svm.fit(x[rows[fold[rows] != k]], y[rows[fold[rows] != k]], backend, **best),
         range(CALIBRATION_FOLDS + 1),
@@ -106,16 +105,18 @@ def train_detector(
 
 
 def train_model(
-    cases: Sequence[Case], base: VesselModel, backend: Backend, *, linear: bool = False, paper_features: bool = False
+    cases: Sequence[Case], kernel: Kernel, feature_set: FeatureSet, base: VesselModel, backend: Backend
 ) -> VesselModel:
     """New detectors for the kinds that the marks show, stenosis or aneurysm. The others stay as in `base`."""
     trained = {
-        kind: train_detector(samples, backend, names=names, linear=linear, positive_weight=MISS_COST[kind])
+        kind: train_detector(
+            samples, backend, names=names, linear=kernel == Kernel.linear, positive_weight=MISS_COST[kind]
+        )
         for kind, samples, names in (
-            ("stenosis", section_samples(cases), PAPER_FEATURES if paper_features else None),
+            ("stenosis", section_samples(cases), PAPER_FEATURES if feature_set == FeatureSet.paper else None),
             ("aneurysm", sac_samples(cases), None),
         )
-        if samples.has_both_classes
+        if has_both_classes(samples.y)
     }
     if not trained:
         raise RefusedError(
@@ -126,9 +127,21 @@ def train_model(
     provenance = {
         "version": gpucad.__version__,
         "trained": list(trained),
-        "kernel": "linear" if linear else "rbf",
-        "features": "paper" if paper_features else "ours",
+        "kernel": kernel,
+        "features": feature_set,
         "backend": backend.name,
         "trees": len(cases),
     }
     return VesselModel(base.detectors | trained, provenance)
+
+
+def cross_validate(
+    cases: Sequence[Case], count: int, kernel: Kernel, feature_set: FeatureSet, base: VesselModel, backend: Backend
+) -> list[Outcome]:
+    return folds.cross_validate(
+        cases,
+        [len(case.marks) for case in cases],
+        count,
+        lambda rest: train_model(rest, kernel, feature_set, base, backend),
+        lambda case, model: compare(case, model, backend),
+    )
