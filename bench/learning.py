@@ -1,4 +1,4 @@
-"""Feature selection against mlxtend's, and two-stage training at the paper's size."""
+"""Feature selection against mlxtend's, and two-stage training at Išgum's size."""
 
 import resource
 import time

@@ -8,7 +8,7 @@ import typer
 from gpucad import analyze_vessels
 from gpucad.backends import get_backend
 from gpucad.vessels.findings.detect import classified_findings, opinions
-from gpucad.vessels.findings.features import Survey
+from gpucad.vessels.findings.features import Evidence
 from gpucad.vessels.model import shipped_model
 from gpucad.vessels.tree import lumen_covered
 
@@ -19,8 +19,8 @@ def main(cases: list[Path]) -> None:
     for path in cases:
         result = analyze_vessels(path, backend=cpu)
         whole, started = result.seconds.compute, time.perf_counter()
-        survey = Survey.of(result.detail.tree)
-        classified_findings(survey, opinions(survey, shipped_model(), cpu))
+        evidence = Evidence.of(result.detail.tree)
+        classified_findings(evidence, opinions(evidence, shipped_model(), cpu))
         judging = time.perf_counter() - started
         print(
             f"{path.name}: {whole:.2f} s, {lumen_covered(result.detail.tree):.1%} of the lumen reached, "

@@ -11,6 +11,10 @@ from gpucad.errors import RefusedError
 
 MAX_VOXELS = 1_500_000_000
 MAX_SIDE = 16_384
+AIR_HU = -1024
+"""The lowest value of a 12-bit CT. Anything under it is padding."""
+SD_PER_MAD = 1.4826
+"""The standard deviation of Gaussian noise, in median absolute deviations."""
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 

@@ -14,9 +14,9 @@ from gpucad.backends.threads import thread_map
 from gpucad.calcium.anatomy.atlas import Atlas, Stage, departures
 from gpucad.calcium.anatomy.landmarks import POINTS, ROWS, centre_of
 from gpucad.calcium.anatomy.pyramid import MAX_HU, TISSUES, UNSEEN, Level, Pyramid
-from gpucad.calcium.volume.slabs import AIR_HU, to_slabs
+from gpucad.calcium.volume.slabs import to_slabs
 from gpucad.geometry import sphere_directions
-from gpucad.scan import open_grid, regrid, transform
+from gpucad.scan import AIR_HU, open_grid, regrid, transform
 from training.patients import FOLDS, Patient
 
 VIEWS, DRAWS = 10, 16

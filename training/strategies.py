@@ -1,4 +1,4 @@
-"""Every strategy side by side, with the paper's features and with ours, on the cases that `training.calcium` made.
+"""Every strategy side by side, with Išgum's features and with ours, on the cases that `training.calcium` made.
 
 python -m training.strategies
 """

@@ -15,9 +15,9 @@ from gpucad.calcium.anatomy.pyramid import Level, Pyramid
 from gpucad.calcium.pipeline import survey
 from gpucad.calcium.training.cases import OTHER, UNSURE, Reference, class_of
 from gpucad.calcium.training.references import marked_reference
-from gpucad.calcium.volume.slabs import AIR_HU, to_slabs
+from gpucad.calcium.volume.slabs import to_slabs
 from gpucad.geometry import resample, unit
-from gpucad.scan import open_grid, regrid, spacing_of, transform
+from gpucad.scan import AIR_HU, open_grid, regrid, spacing_of, transform
 from gpucad.simulate.deposits import Heart, disease
 from gpucad.simulate.imaging import Scanner, add_motion_rims, insert, noise
 from gpucad.simulate.truth import reference_of

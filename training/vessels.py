@@ -22,7 +22,7 @@ from gpucad.io.meshes import read_mesh
 from gpucad.io.output import json_text, write_whole
 from gpucad.learn.detector import Detector
 from gpucad.vessels.findings.detect import classified_findings, judged_branches, opinions
-from gpucad.vessels.findings.features import Survey
+from gpucad.vessels.findings.features import Evidence
 from gpucad.vessels.measure.junctions import branch_features, junctions_of
 from gpucad.vessels.model import VesselModel
 from gpucad.vessels.pipeline import tree_of
@@ -44,8 +44,8 @@ LONG_WEIGHT = 0.15
 
 def _save(work: Path, name: str, patient: str, kind: str, scan: Scan, marks: list[Mark]) -> None:
     try:
-        survey = Survey.of(measure_tree(scan, CPU, kind if kind == "surface" else None))
-        write_whole(work / f"{name}.h5", Case(name, patient, survey, marks).to_bytes())
+        evidence = Evidence.of(measure_tree(scan, CPU, kind if kind == "surface" else None))
+        write_whole(work / f"{name}.h5", Case(name, patient, evidence, marks).to_bytes())
     except RefusedError as error:
         write_whole(work / f"{name}.refused", str(error))
 
@@ -53,7 +53,9 @@ def _save(work: Path, name: str, patient: str, kind: str, scan: Scan, marks: lis
 def _real(path: Path, marks: list[Mark], work: Path) -> None:
     mesh, rng = read_mesh(path), np.random.default_rng(zlib.crc32(path.name.encode()))
     _, tree = tree_of(mesh, CPU)
-    write_whole(work / f"real-{path.stem}.h5", Case(f"real-{path.stem}", path.stem, Survey.of(tree), marks).to_bytes())
+    write_whole(
+        work / f"real-{path.stem}.h5", Case(f"real-{path.stem}", path.stem, Evidence.of(tree), marks).to_bytes()
+    )
     for number, (kind, scan, more) in enumerate(narrowed.variants(mesh, tree, marks, rng)):
         _save(work, f"{kind}-{path.stem}-{number}", path.stem, kind, scan, more)
 
@@ -68,15 +70,15 @@ def _long_detector(cases: list[Case], kind: str) -> Detector:
     rng, tables, targets = np.random.default_rng(0), [], []
     patients: list[str] = []
     for case in (case for case in cases if case.id.startswith(("real", "healthy", "phantom"))):
-        survey, judged = case.survey, judged_branches(case.survey)
-        lines = survey.profile.lines
-        junctions = junctions_of(lines, survey.profile.width)
-        tables.append(survey.branches)
+        evidence, judged = case.evidence, judged_branches(case.evidence)
+        lines = evidence.profile.lines
+        junctions = junctions_of(lines, evidence.profile.width)
+        tables.append(evidence.branches)
         targets.append(np.where(judged, 0, -1))
         # A narrow side branch with nothing beyond it is normal, so only a branch that feeds others can be too narrow.
-        telling = judged & ((survey.branches["has_children"] > 0) | (kind == "long_widening"))
-        for branch in rng.permutation(np.flatnonzero(telling & (survey.profile.width > 1.4)))[:12]:
-            diameter = survey.branch_diameter.copy()
+        telling = judged & ((evidence.branches["has_children"] > 0) | (kind == "long_widening"))
+        for branch in rng.permutation(np.flatnonzero(telling & (evidence.profile.width > 1.4)))[:12]:
+            diameter = evidence.branch_diameter.copy()
             diameter[branch] *= rng.uniform(*LONG_FACTORS[kind])
             tables.append(
                 branch_features([j for j in junctions if branch in (j.parent, *j.children)], diameter, lines.length)
@@ -119,7 +121,9 @@ def _figures(work: Path, prefixes: tuple[str, ...], models: list[VesselModel], s
 def _count(work: Path, prefix: str, models: list[VesselModel]) -> dict[str, int]:
     cases, fold = _load(work, (prefix,))
     found = [
-        f.kind for c in cases for f in classified_findings(c.survey, opinions(c.survey, models[fold[c.patient]], CPU))
+        f.kind
+        for c in cases
+        for f in classified_findings(c.evidence, opinions(c.evidence, models[fold[c.patient]], CPU))
     ]
     return {"trees": len(cases), **{kind: found.count(kind) for kind in sorted(set(found))}}
 

@@ -13,7 +13,8 @@ import h5py
 import numpy as np
 
 import gpucad
-from gpucad.batch.jobs import COMMON, MEASURED, TRAILING, Record
+from gpucad.batch.jobs import COMMON, TRAILING, Record
+from gpucad.batch.pipelines import pipeline_named
 from gpucad.io.output import csv_text, json_text, replacing, write_whole
 from gpucad.report.pages import render
 
@@ -21,36 +22,10 @@ FORMAT_VERSION = 1
 CHUNK = 100
 STATUSES = ("ok", "review", "refused", "failed")
 TEXT = (*COMMON, *TRAILING, "cac_drs", "corrected", "provenance", "label", "artery", "kind")
-LESION_COLUMNS = {
-    "calcium": ("label", "artery", "probability", "agatston", "volume_mm3", "mass_mg", "peak_hu", "mean_hu"),
-    "vessels": (
-        "kind",
-        "probability",
-        "branch",
-        "percent_stenosis",
-        "min_diameter_mm",
-        "reference_diameter_mm",
-        "length_mm",
-        "percent_wasid",
-        "percent_nascet",
-        "size_mm",
-        "mean_diameter_mm",
-    ),
-}
-# For each pipeline: the column that the page leads with, its name, and the upper limit of each of its bands but the
-# last.
-HEADLINE: dict[str, tuple[str, str, dict[str, Any]]] = {
-    "calcium": (
-        "agatston",
-        "Agatston score",
-        {"0": 0, "up to 10": 10, "up to 100": 100, "up to 400": 400, "up to 1000": 1000, "over 1000": None},
-    ),
-    "vessels": (
-        "max_percent_stenosis",
-        "Worst stenosis, %",
-        {"none": 0, "under 50": 49.9999, "50 to 69": 69.9999, "70 or more": None},
-    ),
-}
+
+
+def _columns(pipeline: str) -> tuple[str, ...]:
+    return (*COMMON, *pipeline_named(pipeline).columns, *TRAILING)
 
 
 def _append(group: h5py.Group, name: str, values: np.ndarray) -> None:
@@ -86,12 +61,12 @@ def _write_store(path: Path, pipeline: str, records: Iterable[Record]) -> list[d
         file.attrs.update(kind="cohort", format_version=FORMAT_VERSION, pipeline=pipeline, version=gpucad.__version__)
         scans, lesions = file.create_group("scores"), file.create_group("lesions")
         while chunk := list(islice(stream, CHUNK)):
-            _append_table(scans, (*COMMON, *MEASURED[pipeline], *TRAILING), [record["row"] for record in chunk])
+            _append_table(scans, _columns(pipeline), [record["row"] for record in chunk])
             _append_table(
                 file, ("provenance",), [{"provenance": json.dumps(record.get("provenance"))} for record in chunk]
             )
             every = [(len(rows) + i, lesion) for i, record in enumerate(chunk) for lesion in record.get("lesions", ())]
-            _append_table(lesions, LESION_COLUMNS[pipeline], [lesion for _, lesion in every])
+            _append_table(lesions, pipeline_named(pipeline).lesion_columns, [lesion for _, lesion in every])
             _append(lesions, "scan", np.array([scan for scan, _ in every], np.int64))
             _append(
                 lesions, "point_mm", np.reshape([lesion["point_mm"] for _, lesion in every], (-1, 3)).astype(np.float64)
@@ -120,14 +95,15 @@ def _cause(reason: str) -> str:
 
 def write_cohort(out: Path, pipeline: str, records: Iterable[Record]) -> dict[str, Any]:
     rows = _write_store(out / "cohort.h5", pipeline, records)
-    columns = (*COMMON, *MEASURED[pipeline], *TRAILING)
+    columns = _columns(pipeline)
     write_whole(
         out / "results.csv", csv_text(columns, ([row.get(name) for name in columns] for row in rows)), durable=True
     )
 
-    column, measure, bands = HEADLINE[pipeline]
+    headline = pipeline_named(pipeline).headline
+    column, bands = headline.column, headline.bands
     values = [row.get(column) or 0 for row in rows if row["status"] in STATUSES[:2]]
-    in_band = Counter(bisect_left(list(bands.values())[:-1], round(value, 6)) for value in values)
+    in_band = Counter(bisect_left(list(bands.values()), round(value, 6)) for value in values)
     statuses = Counter(row["status"] for row in rows)
     summary = {
         "format_version": FORMAT_VERSION,
@@ -153,5 +129,5 @@ def write_cohort(out: Path, pipeline: str, records: Iterable[Record]) -> dict[st
         ]
         for row in rows
     ]
-    write_whole(out / "report.html", render("cohort.html", summary=summary, measure=measure, rows=listed))
+    write_whole(out / "report.html", render("cohort.html", summary=summary, measure=headline.title, rows=listed))
     return summary

@@ -12,8 +12,8 @@ from gpucad.batch.discovery import Files, Study
 from gpucad.batch.isolation import LostError
 from gpucad.batch.jobs import Job, Settings, load_model, run_job
 from gpucad.batch.journal import Journal, open_journal
+from gpucad.batch.pipelines import pipeline_named
 from gpucad.batch.pools import Pool, cluster_pool, local_pool
-from gpucad.calcium.anatomy.atlas import shipped_atlas
 from gpucad.calcium.lesions.from_marks import label_of
 from gpucad.errors import RefusedError
 from gpucad.io.fingerprint import digest, stamp
@@ -99,7 +99,7 @@ def run_batch(
     model, corrections = load_model(settings), _corrections(marks)
     made_with = (
         gpucad.__version__,
-        settings.pipeline == "calcium" and shipped_atlas().sha256,
+        pipeline_named(settings.pipeline).other_models(),
         model.sha256,
         settings.options,
         sorted(settings.outputs),
@@ -134,12 +134,9 @@ def run_batch(
 
         to_do = [name for name in ids if not is_done(name)]
         for done, record in progress(pool.run(run_job, map(job, to_do)), "Scans", len(to_do)):
-            lost = isinstance(record, LostError)
-            journal.keep_record(
-                done.study.id,
-                done.key,
-                done.unmeasured("failed", f"{record}. Run the same command to try it again.") if lost else record,
-            )
+            if isinstance(record, LostError):
+                record = {"row": done.row("failed", f"{record}. Run the same command to try it again.")}
+            journal.keep_record(done.study.id, done.key, record)
         return write_cohort(settings.out, settings.pipeline, filter(None, map(journal.record, ids))) | {
             "done_now": len(to_do)
         }

@@ -10,9 +10,7 @@ from gpucad.scan import Scan
 
 
 def correlations(scan: Scan, most: int = 2000) -> dict[str, float]:
-    """Each feature's correlation with the voxel-integrated Gaussian derivative, at the peaks of the
-    paper's candidates.
-    """
+    """Each feature's correlation with the voxel-integrated Gaussian derivative, at the peaks of Išgum's candidates."""
     backend = get_backend("cpu")
     slabs = to_slabs(scan, backend)
     hu, spacing = slabs.hu.clip(max=3071), tuple(slabs.spacing_mm.tolist())

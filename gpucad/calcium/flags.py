@@ -7,10 +7,9 @@ import numpy as np
 from gpucad.calcium.checks import PROXIMAL_ROWS, share_in_view
 from gpucad.calcium.result import Lesion, Survey
 from gpucad.calcium.scoring import CORONARY, cac_drs, risk_category
-from gpucad.results import Flag
+from gpucad.results import SURE, Flag
 from gpucad.scan import Scan
 
-SURE = 0.8
 METAL_HU = 2500
 HIGH_NOISE_HU = 35
 THICK_MM = 3.5

@@ -11,6 +11,7 @@ import numpy as np
 from gpucad.calcium.anatomy.atlas import Atlas
 from gpucad.calcium.candidates import CANDIDATES_VERSION
 from gpucad.calcium.scoring import Rule
+from gpucad.io import PathLike
 from gpucad.learn.classifiers import Classifier, Scaler, tagged_from_version_1
 from gpucad.learn.detector import Detector
 from gpucad.learn.features import Features
@@ -94,3 +95,10 @@ class CalciumModel:
 @cache
 def shipped_model() -> CalciumModel:
     return CalciumModel.load(Path(str(files("gpucad.calcium") / "models" / "calcium.h5")))
+
+
+def load_model(given: PathLike | CalciumModel | None) -> CalciumModel:
+    """By default, the shipped one."""
+    if given is None:
+        return shipped_model()
+    return given if isinstance(given, CalciumModel) else CalciumModel.load(Path(given))

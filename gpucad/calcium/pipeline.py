@@ -22,20 +22,17 @@ from gpucad.calcium.flags import flags_of
 from gpucad.calcium.lesions.classify import judge
 from gpucad.calcium.lesions.from_marks import locate_marks, missed
 from gpucad.calcium.lesions.select import list_lesions
-from gpucad.calcium.model import CalciumModel, shipped_model
+from gpucad.calcium.model import CalciumModel, load_model
 from gpucad.calcium.result import CalciumResult, Detail, Survey
 from gpucad.calcium.scoring import Rule
 from gpucad.calcium.volume.search_box import Region
 from gpucad.calcium.volume.slabs import to_slabs
 from gpucad.errors import RefusedError
 from gpucad.geometry import sphere_directions
-from gpucad.io import first_accepted, read_scan, scans_in
+from gpucad.io import PathLike, first_accepted, inputs_of, read_scan
 from gpucad.io.marks import Mark, marks_for_scan
 from gpucad.results import Seconds
 from gpucad.scan import Scan
-
-PathLike = str | os.PathLike[str]
-
 
 HEART_CONTEXT_MM, AORTA_CONTEXT_MM, MARK_CONTEXT_MM = 22.0, 14.0, 60.0
 
@@ -119,7 +116,7 @@ def score_calcium(
     heart, aorta = (
         read_scan(mask) if isinstance(mask, str | os.PathLike) else mask for mask in (heart_mask, aorta_mask)
     )
-    classifier = CalciumModel.load(Path(model)) if isinstance(model, str | os.PathLike) else model or shipped_model()
+    classifier = load_model(model)
     shapes, asked, started = atlas or shipped_atlas(), rule or Rule(), time.perf_counter()
 
     def score(one: Scan) -> CalciumResult:
@@ -145,6 +142,4 @@ def score_calcium(
         detail = Detail(one, found, lesion_of_voxel, device)
         return CalciumResult(lesions, used.mass_factor, flags, device.name, seconds, provenance, detail)
 
-    if isinstance(scan, str | os.PathLike):
-        return first_accepted(scans_in(scan, series=series), score)
-    return first_accepted([scan] if isinstance(scan, Scan) else scan, score)
+    return first_accepted(inputs_of(scan, "calcium", series), score)

@@ -1,6 +1,6 @@
 """The result of scoring one scan."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -13,10 +13,12 @@ from gpucad.calcium.scoring import ARTERIES, CORONARY, cac_drs, risk_category
 from gpucad.calcium.volume.search_box import Noise
 from gpucad.calcium.volume.slabs import Slabs
 from gpucad.learn.features import Features
-from gpucad.results import Flag, Seconds, millimetres
+from gpucad.results import Flag, Seconds, Tabulated, millimetres
 from gpucad.scan import Scan
 
 FORMAT_VERSION = 1
+COLUMNS = ("agatston", "volume_mm3", "mass_mg", "risk_category", "cac_drs", *ARTERIES, "aorta_agatston", "corrected")
+LESION_COLUMNS = ("label", "artery", "probability", "agatston", "volume_mm3", "mass_mg", "peak_hu", "mean_hu")
 
 
 @dataclass(frozen=True)
@@ -36,12 +38,29 @@ class Lesion:
     marks_mm: list[list[float]]
     """The marks that select exactly this lesion."""
 
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "point_mm": self.point_mm,
+            "label": self.label,
+            "probability": self.probability,
+            "agatston": self.agatston,
+            "volume_mm3": self.volume_mm3,
+            "mass_mg": self.mass_mg,
+            "peak_hu": self.peak_hu,
+            "mean_hu": self.mean_hu,
+            "artery": self.artery,
+            "marks_mm": self.marks_mm,
+        }
+
 
 @dataclass(frozen=True)
 class Totals:
     agatston: float
     volume_mm3: float
     mass_mg: float | None
+
+    def to_json(self) -> dict[str, Any]:
+        return {"agatston": self.agatston, "volume_mm3": self.volume_mm3, "mass_mg": self.mass_mg}
 
 
 @dataclass(frozen=True)
@@ -78,6 +97,11 @@ class CalciumResult:
     seconds: Seconds
     provenance: dict[str, Any]
     detail: Detail = field(repr=False, compare=False)
+
+    @property
+    def scan(self) -> Scan:
+        """The series that was scored."""
+        return self.detail.scan
 
     def totals(self, *labels: str) -> Totals:
         mine = [lesion for lesion in self.lesions if lesion.label in labels]
@@ -132,23 +156,40 @@ class CalciumResult:
         """A uint8 volume on the scan's own grid: 1 LM, 2 LAD, 3 LCX, 4 RCA, 5 coronary, 0 all else."""
         codes = [CORONARY.index(lesion.label) + 1 if lesion.label in CORONARY else 0 for lesion in self.lesions]
         values, found = np.array([*codes, 0], np.uint8)[self.detail.lesion_of_voxel], self.detail.survey
-        return found.slabs.to_scan_grid(
-            found.candidates.index[values > 0], values[values > 0], self.detail.scan.voxels.shape
-        )
+        return found.slabs.to_scan_grid(found.candidates.index[values > 0], values[values > 0], self.scan.voxels.shape)
+
+    def tabulated(self) -> Tabulated:
+        is_marked = self.provenance["marks"] is not None
+        figures = {
+            **self.totals(*CORONARY).to_json(),
+            "risk_category": self.risk_category,
+            "cac_drs": self.cac_drs,
+            **{artery: totals.agatston for artery, totals in self.arteries.items()},
+            "aorta_agatston": None if is_marked else self.totals("aorta").agatston,
+            "corrected": "yes" if is_marked else "no",
+        }
+        lesions = [{name: each.to_json()[name] for name in ("point_mm", *LESION_COLUMNS)} for each in self.lesions]
+        found = self.detail.survey
+        if found.features is None:
+            return Tabulated(figures, lesions, (), None)
+        brightest_first = np.argsort(-found.candidates.hu, kind="stable")
+        lesion, first = np.unique(self.detail.lesion_of_voxel[brightest_first], return_index=True)
+        peak_parts = found.candidates.part[brightest_first[first[lesion >= 0]]]
+        return Tabulated(figures, lesions, found.features.names, found.features.values[peak_parts])
 
     def to_json(self) -> dict[str, Any]:
         """The content of result.json."""
         return {
             "format_version": FORMAT_VERSION,
-            **asdict(self.totals(*CORONARY)),
+            **self.totals(*CORONARY).to_json(),
             "risk_category": self.risk_category,
             "cac_drs": self.cac_drs,
-            "arteries": {artery: asdict(totals) for artery, totals in self.arteries.items()},
-            "aorta": asdict(self.totals("aorta")),
-            "lesions": [vars(lesion) for lesion in self.lesions],
+            "arteries": {artery: totals.to_json() for artery, totals in self.arteries.items()},
+            "aorta": self.totals("aorta").to_json(),
+            "lesions": [lesion.to_json() for lesion in self.lesions],
             "anatomy": self.anatomy,
-            "flags": [asdict(flag) for flag in self.flags],
+            "flags": [flag.to_json() for flag in self.flags],
             "backend": self.backend,
-            "seconds": asdict(self.seconds),
+            "seconds": self.seconds.to_json(),
             "provenance": self.provenance,
         }

@@ -42,7 +42,9 @@ class Rule:
 
     def describe(self) -> dict[str, Any]:
         return {
-            **vars(self),
+            "threshold_hu": self.threshold_hu,
+            "min_area_mm2": self.min_area_mm2,
+            "mass_factor": self.mass_factor,
             "lesion": "26-connected voxels at or above the threshold",
             "agatston": "each 8-connected piece of min_area_mm2 or more adds area x weight x increment / 3 mm",
             "weight_steps_hu": list(WEIGHT_STEPS_HU),

@@ -25,6 +25,7 @@ def _run(
     pipeline: str, root: Path, out: Path, backend: BackendName, model: Path | None, settings: dict[str, Any], **run: Any
 ) -> None:
     from gpucad.batch.jobs import Settings
+    from gpucad.batch.pipelines import pipeline_named
     from gpucad.batch.run import run_batch
 
     if not run["scheduler"]:
@@ -40,9 +41,7 @@ def _run(
         f"{summary['scans']} scans, {summary['done_now']} of them done now: "
         + ", ".join(f"{n} {status}" for status, n in summary["status"].items())
     )
-    common.print_table(
-        ("Agatston score" if pipeline == "calcium" else "Worst stenosis %", "Scans"), summary["distribution"].items()
-    )
+    common.print_table((pipeline_named(pipeline).headline.title, "Scans"), summary["distribution"].items())
     if summary["causes"]:
         common.print_table(("Not scored", "Scans"), summary["causes"].items())
     typer.echo(f"Written to {out}: results.csv, cohort.h5, summary.json and report.html")

@@ -28,7 +28,7 @@ def print_result(result: "CalciumResult") -> None:
 
     named = [(name, (name,)) for name in CORONARY if name in ARTERIES or result.totals(name).volume_mm3]
     rows = [
-        (name, sum(lesion.label in labels for lesion in result.lesions), *vars(result.totals(*labels)).values())
+        (name, sum(lesion.label in labels for lesion in result.lesions), *result.totals(*labels).to_json().values())
         for name, labels in (*named, ("Total", CORONARY), ("(aorta)", ("aorta",)))
     ]
     common.print_table(("Artery", "Lesions", "Agatston", "Volume mm3", "Mass mg"), rows)
@@ -131,13 +131,13 @@ def evaluate(
     Example: gpucad calcium evaluate manifest.csv -o evaluation --folds 5
     """
     common.one_of_model_and_folds(model, folds)
-    from gpucad.calcium.model import CalciumModel, shipped_model
+    from gpucad.calcium.model import load_model
     from gpucad.calcium.training.dataset import load_cases
     from gpucad.calcium.training.evaluation import compare
     from gpucad.calcium.training.fit import cross_validate
     from gpucad.report.calcium_evaluation import write_evaluation
 
-    device, classifier = common.open_backend(backend), CalciumModel.load(model) if model else shipped_model()
+    device, classifier = common.open_backend(backend), load_model(model)
     with naming(manifest):
         cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
         outcomes = (

@@ -152,12 +152,12 @@ def evaluate(
     """
     common.one_of_model_and_folds(model, folds)
     from gpucad.report.vessel_evaluation import write_evaluation
-    from gpucad.vessels.model import VesselModel, shipped_model
+    from gpucad.vessels.model import load_model
     from gpucad.vessels.training.cases import load_cases
     from gpucad.vessels.training.evaluation import compare
     from gpucad.vessels.training.fit import cross_validate
 
-    device, classifier = common.open_backend(backend), VesselModel.load(model) if model else shipped_model()
+    device, classifier = common.open_backend(backend), load_model(model)
     with naming(manifest):
         cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
         outcomes = (

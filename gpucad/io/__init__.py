@@ -1,51 +1,76 @@
 """Reading input files, and writing bytes safely. Nothing outside this package opens a scan or a table."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
 from gpucad.errors import RefusedError, naming
+from gpucad.io.meshes import Mesh, is_mesh_file, read_mesh
 from gpucad.io.volumes import is_volume_file, read_volume
 from gpucad.scan import Scan
 
-__all__ = ["first_accepted", "read_scan", "scans_in"]
+if TYPE_CHECKING:
+    from gpucad.io.dicom.files import Source
+
+__all__ = ["PathLike", "first_accepted", "inputs_of", "read_scan"]
 T = TypeVar("T")
+PathLike = str | os.PathLike[str]
+Input = Scan | Mesh
 
 
-def scans_in(path: str | os.PathLike[str], *, series: str | None = None, purpose: str = "calcium") -> Iterator[Scan]:
-    """The usable volumes at `path`, best first for `purpose` ("calcium" or "vessels"), each read when asked for."""
-    path = Path(path)
+def inputs_of(
+    given: PathLike | Input | Iterable[Input],
+    purpose: str,
+    series: str | None = None,
+    dicom_files: Sequence["Source"] = (),
+) -> Iterator[Input]:
+    """What was given as inputs, best first for `purpose` ("calcium" or "vessels"), each read when asked for.
+
+    Only vessels take a surface. `dicom_files` are the files of the study at a path, where they are already known.
+    """
+    if not isinstance(given, str | os.PathLike):
+        yield from [given] if isinstance(given, Input) else given
+        return
+    path = Path(given)
     with naming(path):
         if not path.exists():
             raise RefusedError("there is no such file or folder. Check the path.")
-        if is_volume_file(path):
+        if purpose == "vessels" and is_mesh_file(path):
+            yield read_mesh(path)
+        elif is_volume_file(path):
             yield read_volume(path)
         else:
             from gpucad.io.dicom import read_study
 
-            yield from read_study(path, series, purpose)
+            yield from read_study(path, series, purpose, dicom_files)
 
 
-def read_scan(path: str | os.PathLike[str], *, series: str | None = None, purpose: str = "calcium") -> Scan:
-    """Read a NIfTI, NRRD or MetaImage file, or DICOM as a folder, zip archive, DICOMDIR or multi-frame file.
+def read_scan(path: PathLike, *, series: str | None = None, purpose: str = "calcium") -> Scan:
+    """Read one volume.
 
-    Of a study with several series it reads the best for `purpose`, or the one whose UID, number or description is
-    `series`. Raises `RefusedError`, with the cause, for anything that is not one whole volume.
+    Args:
+        path: A NIfTI, NRRD or MetaImage file, or DICOM as a folder, zip archive, DICOMDIR or multi-frame file.
+        series: The UID, number or description of a DICOM series. By default the best one is read.
+        purpose: "calcium" or "vessels": what that series should be best for.
+
+    Raises:
+        RefusedError: With the cause, for anything that is not one whole volume.
     """
-    return next(scans_in(path, series=series, purpose=purpose))
+    found = next(inputs_of(path, purpose, series))
+    if isinstance(found, Mesh):
+        raise RefusedError(f"{path}: it is a surface, not a volume. Give its path to `analyze_vessels`.")
+    return found
 
 
-def first_accepted(scans: Iterable[Scan], work: Callable[[Scan], T]) -> T:
-    """Work on a study's best series, and on the next if it is refused, since contrast often shows
-    only in the pixels.
-    """
+def first_accepted(inputs: Iterable[Input], work: Callable[[Any], T]) -> T:
+    """Work on a study's best series, and on the next if it is refused: contrast often shows only in the pixels."""
     refusals: list[RefusedError] = []
     try:
-        for scan in scans:
+        for one in inputs:
             try:
-                with naming(scan.info.source):
-                    return work(scan)
+                with naming(one.info.source):
+                    return work(one)
             except RefusedError as refusal:
                 refusals.append(refusal)
     except RefusedError:

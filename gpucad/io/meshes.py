@@ -8,6 +8,7 @@ import numpy as np
 from gpucad.errors import RefusedError, naming
 from gpucad.geometry import unit
 from gpucad.io.vtp import read_vtp
+from gpucad.scan import ScanInfo
 
 SUFFIXES = (".stl", ".ply", ".obj", ".vtp")
 MAX_BYTES = 1 << 30
@@ -20,6 +21,10 @@ class Mesh:
     vertices: np.ndarray  # [n, 3]
     faces: np.ndarray  # [m, 3]
     source: str = "mesh"
+
+    @property
+    def info(self) -> ScanInfo:
+        return ScanInfo(self.source)
 
 
 def is_mesh_file(path: Path) -> bool:

@@ -22,7 +22,7 @@ def write_calcium(
         return dicom_objects(result)
 
     def mask() -> Files:
-        return {"labels.nii.gz": nifti_bytes(result.labels(), result.detail.scan.affine)}
+        return {"labels.nii.gz": nifti_bytes(result.labels(), result.scan.affine)}
 
     def report() -> Files:
         from gpucad.report.calcium_page import calcium_page

@@ -56,12 +56,12 @@ def _identity(series_number: int, description: str) -> dict[str, Any]:
 
 
 def _segmentation(result: CalciumResult, sources: list[Dataset]) -> hd.seg.Segmentation:
-    frames, labels = result.detail.scan.info.frames, result.labels()
+    frames, labels = result.scan.info.frames, result.labels()
     if len(sources) == 1:  # A multi-frame file, whose frames may be in any order and of several phases.
         planes = np.zeros((int(sources[0].NumberOfFrames), *labels.shape[1:]), np.uint8)
         planes[[frame.index for frame in frames][::-1]] = labels[::-1]
     else:
-        planes = np.delete(labels, result.detail.scan.info.missing_slices, axis=0)
+        planes = np.delete(labels, result.scan.info.missing_slices, axis=0)
     algorithm = hd.AlgorithmIdentificationSequence(
         "gpucad", Code("123110", "DCM", "Artificial Intelligence"), gpucad.__version__
     )
@@ -144,7 +144,7 @@ def _report(
 
 def dicom_objects(result: CalciumResult) -> dict[str, bytes]:
     """seg.dcm and sr.dcm. They carry the patient's and the study's identity from the source images."""
-    info = result.detail.scan.info
+    info = result.scan.info
     if not info.frames:
         raise RefusedError(
             f"{info.source}: DICOM output refers to source images, and this is not DICOM. Drop it from --outputs."

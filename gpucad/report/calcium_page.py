@@ -8,12 +8,12 @@ from gpucad.backends.cpu_label import components
 from gpucad.backends.threads import thread_map
 from gpucad.calcium.anatomy.surface import Surface
 from gpucad.calcium.candidates.parts import touching
-from gpucad.calcium.flags import SURE
 from gpucad.calcium.result import CalciumResult
 from gpucad.calcium.scoring import CATEGORY_LIMITS, CORONARY, DRS_LIMITS, WEIGHT_STEPS_HU
 from gpucad.calcium.volume.slabs import Slabs
 from gpucad.io.tables import as_text
 from gpucad.report.pages import image_uri, polyline, render, windowed
+from gpucad.results import SURE
 
 WINDOW_HU = (-220, 480)
 MARGIN_MM = np.array([3, 22, 22])
@@ -124,7 +124,9 @@ def calcium_page(result: CalciumResult, scan_id: str | None = None) -> str:
         "pixel_mm": slabs.spacing_mm[:0:-1].tolist(),
         "z_mm": (slabs.position(centres) + slabs.origin_lps)[:, 2].round(1).tolist(),
         "outlines": [{"kind": kind, "lines": _outline(surface, slabs, low, len(hu))} for kind, surface in surfaces],
-        "lesions": [vars(lesion) | {"peak": peak} for lesion, peak in zip(result.lesions, peaks.tolist(), strict=True)],
+        "lesions": [
+            lesion.to_json() | {"peak": peak} for lesion, peak in zip(result.lesions, peaks.tolist(), strict=True)
+        ],
         **_fragments(result, voxels, zyx - low),
         "min_pixels": rule["min_area_mm2"] * (1 - 1e-6) / slabs.pixel_mm2,
         "per_pixel": slabs.voxel_mm3 / 3,

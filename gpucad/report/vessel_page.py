@@ -48,7 +48,7 @@ def _grey(tree: Tree, points: np.ndarray) -> str:
 
 
 def _card(result: VesselResult, finding: Finding) -> dict[str, Any]:
-    tree, profile, centre = result.detail.tree, result.detail.survey.profile, finding.section
+    tree, profile, centre = result.detail.tree, result.detail.evidence.profile, finding.section
     size = max(
         finding.figures.get("size_mm", 0),
         finding.figures.get("reference_diameter_mm", 0),
@@ -118,7 +118,7 @@ def vessel_page(result: VesselResult, scan_id: str | None = None) -> str:
     return render(
         "vessels.html",
         result=result,
-        info=result.detail.scan.info,
+        info=result.scan.info,
         scan_id=scan_id,
         views=views,
         cards=cards,

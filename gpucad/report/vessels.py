@@ -27,7 +27,7 @@ def write_vessels(
         return {"sections.csv": ",".join(columns) + "\n" + body.replace("nan", "")}
 
     def mask() -> Files:
-        return {"mask.nii.gz": nifti_bytes(result.mask(), result.detail.scan.affine)}
+        return {"mask.nii.gz": nifti_bytes(result.mask(), result.scan.affine)}
 
     def surface() -> Files:
         from gpucad.vessels.lumen.surface import wall_of

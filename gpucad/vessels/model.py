@@ -6,6 +6,7 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Any
 
+from gpucad.io import PathLike
 from gpucad.learn.classifiers import tagged_from_version_1
 from gpucad.learn.detector import Detector
 from gpucad.learn.store import Format, Stored
@@ -45,3 +46,10 @@ class VesselModel:
 @cache
 def shipped_model() -> VesselModel:
     return VesselModel.load(Path(str(files("gpucad.vessels") / "models" / "vessels.h5")))
+
+
+def load_model(given: PathLike | VesselModel | None) -> VesselModel:
+    """By default, the shipped one."""
+    if given is None:
+        return shipped_model()
+    return given if isinstance(given, VesselModel) else VesselModel.load(Path(given))

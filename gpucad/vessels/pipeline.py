@@ -1,35 +1,27 @@
 """Analysing one angiogram, mask or surface, from file to result."""
 
-import os
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 
 import gpucad
 from gpucad.backends import Backend, get_backend
-from gpucad.errors import RefusedError, naming
-from gpucad.io import first_accepted, scans_in
-from gpucad.io.meshes import Mesh, is_mesh_file, read_mesh
-from gpucad.results import Flag, Seconds
+from gpucad.errors import RefusedError
+from gpucad.io import PathLike, first_accepted, inputs_of
+from gpucad.io.meshes import Mesh
+from gpucad.results import SURE, Flag, Seconds
 from gpucad.scan import Scan, transform
 from gpucad.vessels.findings.detect import KINDS, Finding, classified_findings, occlusions, opinions
-from gpucad.vessels.findings.features import Survey
+from gpucad.vessels.findings.features import Evidence
 from gpucad.vessels.lumen.image import DEPOSIT
 from gpucad.vessels.lumen.voxelise import MM_PER_UNIT, rasterise
-from gpucad.vessels.model import VesselModel, shipped_model
+from gpucad.vessels.model import VesselModel, load_model
 from gpucad.vessels.result import Detail, VesselResult
 from gpucad.vessels.tree import Tree, measure_tree
 
-PathLike = str | os.PathLike[str]
-SURE = 0.8
 FEW_RELIABLE, COARSE_VOXELS = 0.35, 3.0
-
-
-def inputs_at(path: PathLike, series: str | None = None) -> Iterable[Scan] | Mesh:
-    return read_mesh(Path(path)) if is_mesh_file(Path(path)) else scans_in(path, series=series, purpose="vessels")
 
 
 def tree_of(
@@ -56,7 +48,7 @@ def tree_of(
     return scan, measure_tree(scan.canonical(), backend, kind, threshold, roots)
 
 
-def _flags(tree: Tree, survey: Survey, findings: list[Finding]) -> Iterator[Flag]:
+def _flags(tree: Tree, evidence: Evidence, findings: list[Finding]) -> Iterator[Flag]:
     grave = [f for f in findings if f.kind in ("aneurysm", "occlusion") or f.figures.get("percent_stenosis", 0) >= 50]
     if doubtful := sum(finding.probability < SURE for finding in grave):
         yield Flag(
@@ -68,7 +60,7 @@ def _flags(tree: Tree, survey: Survey, findings: list[Finding]) -> Iterator[Flag
             f"Only {share:.0%} of the sections are one vessel's alone, so findings may be missed.",
             review=True,
         )
-    if survey.profile.width.max() < COARSE_VOXELS * tree.image.voxel_mm:
+    if evidence.profile.width.max() < COARSE_VOXELS * tree.image.voxel_mm:
         yield Flag(
             "coarse_voxels", f"No vessel is {COARSE_VOXELS:g} voxels wide: too coarse to grade a stenosis.", review=True
         )
@@ -98,15 +90,15 @@ def analyze_vessels(
     `units` is "mm", "cm" or "m". Raises `RefusedError`, with the cause, for input that holds no vessels.
     """
     device = get_backend(backend)
-    classifier = VesselModel.load(Path(model)) if isinstance(model, str | os.PathLike) else model or shipped_model()
+    classifier = load_model(model)
     started = time.perf_counter()
 
     def analyze(one: Scan | Mesh) -> VesselResult:
         read = time.perf_counter()
         scan, tree = tree_of(one, device, kind, units, threshold, roots)
-        survey = Survey.of(tree)
-        said = opinions(survey, classifier, device)
-        findings = [*classified_findings(survey, said), *occlusions(tree, survey)]
+        evidence = Evidence.of(tree)
+        said = opinions(evidence, classifier, device)
+        findings = [*classified_findings(evidence, said), *occlusions(tree, evidence)]
         findings.sort(key=lambda f: (KINDS.index(f.kind), -f.figures.get("percent_stenosis", 0), -f.probability))
         provenance = {
             "version": gpucad.__version__,
@@ -121,16 +113,12 @@ def analyze_vessels(
         }
         result = VesselResult(
             findings,
-            list(_flags(tree, survey, findings)),
+            list(_flags(tree, evidence, findings)),
             device.name,
             Seconds(),
             provenance,
-            Detail(scan, tree, survey, said.sections),
+            Detail(scan, tree, evidence, said.sections),
         )
         return replace(result, seconds=Seconds(read - started, time.perf_counter() - read))
 
-    found = inputs_at(source, series) if isinstance(source, str | os.PathLike) else source
-    if isinstance(found, Mesh):
-        with naming(found.source):
-            return analyze(found)
-    return first_accepted([found] if isinstance(found, Scan) else found, analyze)
+    return first_accepted(inputs_of(source, "vessels", series), analyze)

@@ -1,20 +1,34 @@
 """The result of analysing one vessel tree."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from gpucad.geometry import norm
-from gpucad.results import Flag, Seconds, millimetres
+from gpucad.results import Flag, Seconds, Tabulated, millimetres
 from gpucad.scan import Scan
-from gpucad.vessels.findings.detect import Finding
-from gpucad.vessels.findings.features import Survey
+from gpucad.vessels.findings.detect import KINDS, Finding
+from gpucad.vessels.findings.features import Evidence
 from gpucad.vessels.measure.junctions import junctions_of
 from gpucad.vessels.tree import Tree
 
 FORMAT_VERSION = 1
+COLUMNS = ("length_mm", "branches", *KINDS, "max_percent_stenosis")
+FINDING_COLUMNS = (
+    "kind",
+    "probability",
+    "branch",
+    "percent_stenosis",
+    "min_diameter_mm",
+    "reference_diameter_mm",
+    "length_mm",
+    "percent_wasid",
+    "percent_nascet",
+    "size_mm",
+    "mean_diameter_mm",
+)
 DIAMETERS = ("max", "min", "mean")
 
 
@@ -24,7 +38,7 @@ class Detail:
 
     scan: Scan
     tree: Tree
-    survey: Survey
+    evidence: Evidence
     probability: np.ndarray
 
 
@@ -40,6 +54,11 @@ class VesselResult:
     seconds: Seconds
     provenance: dict[str, Any]
     detail: Detail = field(repr=False, compare=False)
+
+    @property
+    def scan(self) -> Scan:
+        """The volume that was measured: the input, or the voxels that a surface was turned into."""
+        return self.detail.scan
 
     @property
     def length_mm(self) -> float:
@@ -77,16 +96,16 @@ class VesselResult:
                 "branches": [junction.parent, *junction.children],
                 "on_loop": junction.on_loop,
                 **{
-                    name: asdict(junction.exponent(column))
+                    name: junction.exponent(column).to_json()
                     for name, column in zip(DIAMETERS, tree.diameters.T, strict=True)
                 },
             }
-            for junction in junctions_of(tree.lines, self.detail.survey.profile.width)
+            for junction in junctions_of(tree.lines, self.detail.evidence.profile.width)
         ]
 
     def sections(self) -> dict[str, np.ndarray]:
         """The columns of sections.csv. Features and probability are NaN where a section is not reliable."""
-        lines, sections, features = self.detail.tree.lines, self.detail.tree.sections, self.detail.survey.sections
+        lines, sections, features = self.detail.tree.lines, self.detail.tree.sections, self.detail.evidence.sections
         judged = np.where(
             sections.reliable[:, None], np.column_stack([features.values, self.detail.probability]), np.nan
         )
@@ -109,6 +128,17 @@ class VesselResult:
         canonical.ravel()[self.detail.tree.lumen] = 1
         return scan.orientation().undo(canonical)
 
+    def tabulated(self) -> Tabulated:
+        grades = [finding.figures["percent_stenosis"] for finding in self.findings if finding.kind == "stenosis"]
+        figures = {
+            "length_mm": self.length_mm,
+            "branches": len(self.branches),
+            **{kind: sum(finding.kind == kind for finding in self.findings) for kind in KINDS},
+            "max_percent_stenosis": max(grades, default=None),
+        }
+        table, rows = self.detail.evidence.sections, [finding.section for finding in self.findings]
+        return Tabulated(figures, [finding.to_json() for finding in self.findings], table.names, table.values[rows])
+
     def to_json(self) -> dict[str, Any]:
         """The content of result.json."""
         tree = self.detail.tree
@@ -119,8 +149,8 @@ class VesselResult:
             "roots": tree.roots.tolist(),
             "branches": self.branches,
             "bifurcations": self.bifurcations,
-            "flags": [asdict(flag) for flag in self.flags],
+            "flags": [flag.to_json() for flag in self.flags],
             "backend": self.backend,
-            "seconds": asdict(self.seconds),
+            "seconds": self.seconds.to_json(),
             "provenance": self.provenance,
         }

@@ -49,7 +49,7 @@ def test_qrm_phantom(data):
 
 @pytest.mark.parametrize("name", SCANS)
 def test_marked_lesions_score_as_listed(data, name):
-    scan = automatic(data, name).detail.scan
+    scan = automatic(data, name).scan
     for mark, row in zip(
         marks_of(read_marks(data / "ct/lesions.csv"), name), rows(data, "lesions.csv", name), strict=True
     ):
@@ -70,17 +70,17 @@ def test_anatomy_and_automatic_score(data, name):
     )
     assert 0.95 * least <= result.agatston <= 1.05 * most
     marks = [Mark(tuple(lesion.point_mm), lesion.label) for lesion in result.lesions]
-    assert score_calcium(result.detail.scan, marks=marks, backend="cpu").arteries == result.arteries
+    assert score_calcium(result.scan, marks=marks, backend="cpu").arteries == result.arteries
 
 
 def test_cuda_gives_the_same_lesions(data, cuda):
     result = automatic(data, "4dlung-113")
-    assert score_calcium(result.detail.scan, backend=cuda).lesions == result.lesions
+    assert score_calcium(result.scan, backend=cuda).lesions == result.lesions
 
 
 def test_other_formats_and_axis_orders_give_the_same_lesions(data, tmp_path):
     result = automatic(data, "nlst-101287")
-    scan = result.detail.scan
+    scan = result.scan
     low, high = transform(np.linalg.inv(scan.affine), np.array([[-80, -130, 0], [90, 60, 0]])).astype(int)[:, 1:]
     crop = replace(
         scan, voxels=scan.voxels[:, low[0] : high[0], low[1] : high[1]], affine=regrid(scan.affine, [0, *low])

@@ -40,7 +40,7 @@ def test_reject_save_and_rescore(open_page, chest, scored, tmp_path):
 @pytest.mark.parametrize("name", ["nlst-101287", "4dlung-113.nii.gz"])
 def test_any_review_of_a_real_scan_rescores_to_the_total_shown(open_page, data, tmp_path, name):
     result, rng = score_calcium(data / "ct" / name, backend="cpu"), np.random.default_rng(0)
-    scan = result.detail.scan
+    scan = result.scan
     for _ in range(2):  # The second round reviews the corrected report.
         write_calcium(result, tmp_path)
         page = open_page(tmp_path / "report.html")

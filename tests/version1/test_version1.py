@@ -128,7 +128,7 @@ def test_an_upgraded_model_says_how_it_was_trained():
 
 @pytest.mark.parametrize("name", TREES)
 def test_vessel_features_keep_their_meaning(name):
-    old, found = golden(f"vessels-{name}"), analyze_vessels(tree(name), backend="cpu").detail.survey
+    old, found = golden(f"vessels-{name}"), analyze_vessels(tree(name), backend="cpu").detail.evidence
     for kind, table in zip(VESSEL_KINDS, (found.sections, found.sacs.features, found.branches), strict=False):
         assert_same_features(table, old[f"names_{kind}"], old[f"features_{kind}"])
 

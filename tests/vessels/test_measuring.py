@@ -59,7 +59,7 @@ def test_junction_exponents_and_roots(exponent):
     )
     assert result.branches[0]["ends_mm"][0] == pytest.approx(vessels[0].points[0].tolist(), abs=2)
     tip = vessels[-1].points[-1]
-    rerooted = analyze_vessels(result.detail.scan, roots=[tip], backend="cpu")
+    rerooted = analyze_vessels(result.scan, roots=[tip], backend="cpu")
     assert min(np.linalg.norm(branch["ends_mm"][0] - tip) for branch in rerooted.branches) < 2
 
 
@@ -148,7 +148,7 @@ def test_volumes_without_vessels_are_refused(make, cause):
 
 def test_backends_storage_order_and_value_scale_change_nothing(cuda):
     _, result = analysed([narrowed(curved(40, 4), 20, 60, 8)], COARSE)
-    scan = result.detail.scan
+    scan = result.scan
     assert analyze_vessels(Scan(cuda.upload(scan.voxels), scan.affine), backend=cuda).findings == result.findings
     stored = Scan(
         scan.voxels[::-1].transpose(2, 0, 1),

@@ -7,9 +7,9 @@ import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.backends.threads import spans
-from gpucad.calcium.volume.slabs import AIR_HU, Slabs
+from gpucad.calcium.volume.slabs import Slabs
 from gpucad.geometry import block_factors, block_means
-from gpucad.scan import regrid, spacing_of, transform
+from gpucad.scan import AIR_HU, regrid, spacing_of, transform
 
 CELLS_MM = (2, 4, 8, 16)
 MAX_HU = 1022

@@ -14,7 +14,7 @@ CORE_SD, CORE_BELOW_THRESHOLD_HU = 3.5, 45
 PEAK_SD = 3.6
 SPRAWL_MM3, SPRAWL_SHARE = 40.0, 0.3
 LESION_LIMIT_MM3 = 1387.0
-"""The paper's size limit."""
+"""Išgum's size limit."""
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""What the classifier knows of each candidate: the paper's 64 features, then ours."""
+"""What the classifier knows of each candidate: Išgum's 64 features, then ours."""
 
 import numpy as np
 from scipy.spatial.distance import cdist
@@ -14,7 +14,7 @@ from gpucad.calcium.volume.search_box import Noise, Region
 from gpucad.geometry import arc_lengths, resample, unit
 from gpucad.learn.features import Columns, Features
 
-PAPER_COUNT = 64
+ISGUM_COUNT = 64
 
 
 def _xyz(prefix: str, rows: np.ndarray) -> Columns:

@@ -12,7 +12,7 @@ from gpucad.calcium.pipeline import survey
 from gpucad.calcium.scoring import Rule
 from gpucad.calcium.training import references
 from gpucad.calcium.training.cases import Case
-from gpucad.io import first_accepted, scans_in
+from gpucad.io import first_accepted, inputs_of
 from gpucad.io.dataset import by_row, cached, marks_by_row
 from gpucad.io.fingerprint import digest, stamp
 from gpucad.io.marks import Entry, Mark, read_manifest
@@ -50,7 +50,7 @@ def load_cases(
 
         def make() -> Case:
             return first_accepted(
-                scans_in(entry.scan, series=entry.series), lambda scan: _case(entry, mine, scan, backend)
+                inputs_of(entry.scan, "calcium", entry.series), lambda scan: _case(entry, mine, scan, backend)
             )
 
         return replace(cached(cache / f"{key}.h5", make, Case.load, Case.to_bytes), id=entry.id, patient=entry.patient)

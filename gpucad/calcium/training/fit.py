@@ -8,7 +8,7 @@ import numpy as np
 import gpucad
 from gpucad.backends import Backend
 from gpucad.calcium.anatomy.atlas import shipped_atlas
-from gpucad.calcium.features.table import PAPER_COUNT
+from gpucad.calcium.features.table import ISGUM_COUNT
 from gpucad.calcium.model import NAMES, CalciumModel, Namer, conditions
 from gpucad.calcium.scoring import Rule
 from gpucad.calcium.training.cases import AORTA, CLASSES, UNSURE, Case
@@ -50,7 +50,7 @@ class Samples:
 
     def columns(self, feature_set: FeatureSet) -> tuple[tuple[str, ...], np.ndarray]:
         kept = (
-            range(PAPER_COUNT)
+            range(ISGUM_COUNT)
             if feature_set == FeatureSet.paper
             else [i for i, name in enumerate(self.names) if name not in UNSTEADY]
         )

@@ -9,9 +9,9 @@ from gpucad.backends import Backend
 from gpucad.backends.tables import Array
 from gpucad.backends.threads import spans
 from gpucad.calcium.volume.slabs import Slabs
+from gpucad.scan import SD_PER_MAD
 
 SMOOTHING_REACH_MM = 0.75
-SD_PER_MAD = 1.4826
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,12 @@ from gpucad.backends import Backend
 from gpucad.backends.tables import Array
 from gpucad.backends.threads import spans
 from gpucad.errors import RefusedError
-from gpucad.scan import Orientation, Scan, regrid, spacing_of, transform
+from gpucad.scan import AIR_HU, Orientation, Scan, regrid, spacing_of, transform
 
 SLAB_UM = 3000
 THIN_BELOW_MM = 2.4
 MAX_INCREMENT_MM = 5.0
 PIXEL_RANGE_MM = (0.1, 2.0)
-AIR_HU = -1024
 Grid = tuple[tuple[int, ...], float, float]
 """The slabs' shape, pixel area and voxel volume: all that scoring needs of their geometry."""
 

@@ -1,6 +1,6 @@
 """DICOM studies: files, then headers, then stacks, then the chosen stack's pixels."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -56,9 +56,11 @@ def _folder(source: Source) -> Path:
     return Path(source.path, source.member).parent
 
 
-def read_sources(sources: list[Source], name: str, series: str | None, purpose: str) -> Iterator[Scan]:
-    """The volumes of one study's files, best first."""
-    frames, damaged = read_headers(sources)
+def read_study(path: Path, series: str | None, purpose: str, files: Sequence[Source] = ()) -> Iterator[Scan]:
+    """The volumes of one study, best first. Its `files` are by default all those under `path`."""
+    # An archive that could not be listed stands for itself, and opening it again says why.
+    is_listed = files and tuple(files) != (Source(str(path)),)
+    frames, damaged = read_headers(list(files) if is_listed else sources_under(path))
     stacks = stacks_of(frames)
     if not stacks:
         if damaged:
@@ -74,8 +76,4 @@ def read_sources(sources: list[Source], name: str, series: str | None, purpose: 
         )
     for place, stack in enumerate(order[:MAX_SERIES_TRIED], 1):
         why = "asked for" if series else "the only one" if len(stacks) == 1 else f"choice {place} of {len(stacks)}"
-        yield _read_stack(stack, damaged, name, f"{describe(stack)}: {why}")
-
-
-def read_study(path: Path, series: str | None, purpose: str) -> Iterator[Scan]:
-    return read_sources(sources_under(path), str(path), series, purpose)
+        yield _read_stack(stack, damaged, str(path), f"{describe(stack)}: {why}")

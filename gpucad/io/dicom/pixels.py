@@ -12,8 +12,8 @@ from gpucad.backends.threads import spans, thread_count, thread_map
 from gpucad.errors import RefusedError
 from gpucad.io.dicom import codecs
 from gpucad.io.dicom.headers import Frame, quietly
+from gpucad.scan import AIR_HU
 
-AIR_HU = -1024
 PLAIN = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
 
 

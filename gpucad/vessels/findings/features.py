@@ -17,7 +17,7 @@ SAMPLING_BLUR = 0.5
 
 
 @dataclass(frozen=True)
-class Survey:
+class Evidence:
     profile: Profile
     sections: Features
     blur_mm: np.ndarray
@@ -28,7 +28,7 @@ class Survey:
     branches: Features
 
     @classmethod
-    def of(cls, tree: Tree) -> "Survey":
+    def of(cls, tree: Tree) -> "Evidence":
         lines, image, width = tree.lines, tree.image, widths(tree.lines, tree.sections)
         profile = Profile(lines, tree.sections.diameter, tree.sections.reliable, width)
         seen = tree.sections.blur_mm[np.isfinite(tree.sections.blur_mm)] / image.voxel_mm
@@ -56,7 +56,7 @@ class Survey:
         return vars(self) | tables | {"profile": profile | {"lines": lines}}
 
     @classmethod
-    def from_stored(cls, stored: Stored) -> "Survey":
+    def from_stored(cls, stored: Stored) -> "Evidence":
         profile = Profile(**stored["profile"] | {"lines": Lines(**stored["profile"]["lines"])})
         sacs = Sacs(**stored["sacs"] | {"features": Features.from_stored(stored["sacs"]["features"])})
         sections, branches = (Features.from_stored(stored[name]) for name in ("sections", "branches"))

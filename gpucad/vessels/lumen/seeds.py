@@ -7,6 +7,7 @@ import numpy as np
 
 from gpucad.backends.threads import spans, thread_map
 from gpucad.geometry import block_factors, block_means
+from gpucad.scan import SD_PER_MAD
 from gpucad.vessels.lumen.image import Levels
 
 SCALES = (2, 4, 8, 16)
@@ -15,7 +16,6 @@ ENHANCED_HU = 130, 700
 MAX_TRIED = 60_000
 MAX_BRIGHT_IN_SHELL = 6
 CUBE = np.array(list(product((-1, 0, 1), repeat=3)))
-SD_PER_MAD = 1.4826
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -16,6 +17,9 @@ class Exponent:
     residual: float | None
     case: str
     """`root` where the law has a solution, `minimum` where it can only be approached, and `none` otherwise."""
+
+    def to_json(self) -> dict[str, Any]:
+        return {"exponent": self.exponent, "residual": self.residual, "case": self.case}
 
 
 def murray(parent: float, children: Sequence[float]) -> Exponent:

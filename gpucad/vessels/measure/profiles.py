@@ -9,8 +9,8 @@ from gpucad.learn.features import Features
 from gpucad.vessels.centreline.polylines import Lines
 from gpucad.vessels.measure.sections import Sections
 
-PAPER_SCALE_MM, CONTOUR_SCALE = 1.0, 0.1
-PAPER_FEATURES = (
+MUALLA_SCALE_MM, CONTOUR_SCALE = 1.0, 0.1
+MUALLA_FEATURES = (
     "max_diameter_curvature",
     "min_diameter_curvature",
     "area_curvature",
@@ -75,12 +75,12 @@ class Profile:
 
 
 def _curvature(values: np.ndarray, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """The paper's second difference over the local mean (its equation 9), before dividing by the scale squared."""
+    """Mualla's second difference over the local mean (its equation 9), before dividing by the scale squared."""
     return 3 * (before - 2 * values + after) / (before + values + after)
 
 
 def _section_curvature(sections: Sections) -> np.ndarray:
-    """How far from a circle each contour is (the paper's equation 10).
+    """How far from a circle each contour is (Mualla's equation 10).
 
     The rays stand for evenly spaced points of it.
     """
@@ -101,13 +101,13 @@ def section_features(profile: Profile, sections: Sections, voxel_mm: float) -> F
 
     columns = {}
     for name, raw in zip(
-        PAPER_FEATURES,
+        MUALLA_FEATURES,
         (sections.max_diameter, sections.min_diameter, sections.area, sections.circumference),
         strict=False,
     ):
         values = profile.filled(raw, raw)
-        columns[name] = _curvature(values, *either_side(values, PAPER_SCALE_MM)) / PAPER_SCALE_MM**2
-    columns[PAPER_FEATURES[-1]] = _section_curvature(sections)
+        columns[name] = _curvature(values, *either_side(values, MUALLA_SCALE_MM)) / MUALLA_SCALE_MM**2
+    columns[MUALLA_FEATURES[-1]] = _section_curvature(sections)
     columns |= {f"diameter_curvature_{scale}mm": _curvature(d, *either_side(d, scale)) for scale in (2, 4, 8)}
 
     stride = np.rint(np.maximum(0.8, profile.width / 4) / profile.step_mm).astype(int).clip(1)[lines.branch]

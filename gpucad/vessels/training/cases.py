@@ -1,4 +1,4 @@
-"""A tree reduced to what training and evaluation need: its survey and its marks."""
+"""A tree reduced to what training and evaluation need: its evidence and its marks."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -8,18 +8,17 @@ import numpy as np
 
 import gpucad
 from gpucad.backends import Backend
-from gpucad.errors import RefusedError, naming
+from gpucad.errors import RefusedError
 from gpucad.geometry import norm
-from gpucad.io import first_accepted
+from gpucad.io import first_accepted, inputs_of
 from gpucad.io.dataset import by_row, cached, marks_by_row
 from gpucad.io.fingerprint import digest, stamp
 from gpucad.io.marks import Entry, Mark, read_manifest
-from gpucad.io.meshes import Mesh
 from gpucad.io.tables import word
 from gpucad.learn.store import Format, Stored
 from gpucad.vessels.findings.detect import KINDS
-from gpucad.vessels.findings.features import Survey
-from gpucad.vessels.pipeline import inputs_at, tree_of
+from gpucad.vessels.findings.features import Evidence
+from gpucad.vessels.pipeline import tree_of
 
 CACHE = Format("vessel feature cache")
 """Only the release that wrote one reads it, so its names are simply the fields'."""
@@ -35,14 +34,14 @@ def extent_of(mark: Mark) -> float:
 class Case:
     id: str
     patient: str
-    survey: Survey
+    evidence: Evidence
     marks: Sequence[Mark]
 
     def section_targets(self) -> np.ndarray:
         """1 in the middle 44% of a marked stenosis, `UNSURE` on its shoulders, near other marks and
         where unreliable, else 0.
         """
-        lines, reliable = self.survey.profile.lines, self.survey.profile.reliable
+        lines, reliable = self.evidence.profile.lines, self.evidence.profile.reliable
         target = np.zeros(len(reliable), int)
         for mark in self.marks:
             target[
@@ -57,7 +56,7 @@ class Case:
 
     def sac_targets(self) -> np.ndarray:
         """1 for the candidate nearest to a marked aneurysm and others well inside it, `UNSURE` round it, else 0."""
-        sacs = self.survey.sacs
+        sacs = self.evidence.sacs
         target = np.zeros(len(sacs.radius), int)
         for mark in (mark for mark in self.marks if mark.label == "aneurysm" and len(target)):
             apart = norm(sacs.points - mark.point_mm)
@@ -70,14 +69,14 @@ class Case:
     def to_bytes(self) -> bytes:
         marks = [mark.to_json() for mark in self.marks]
         return CACHE.to_bytes(
-            {"id": self.id, "patient": self.patient, "survey": self.survey.to_stored(), "marks": marks}
+            {"id": self.id, "patient": self.patient, "evidence": self.evidence.to_stored(), "marks": marks}
         )
 
     @classmethod
     def load(cls, path: Path) -> "Case":
         def build(stored: Stored, _: str) -> Case:
             marks = [Mark.from_json(mark) for mark in stored["marks"]]
-            return cls(stored["id"], stored["patient"], Survey.from_stored(stored["survey"]), marks)
+            return cls(stored["id"], stored["patient"], Evidence.from_stored(stored["evidence"]), marks)
 
         return CACHE.read(path, build)
 
@@ -91,7 +90,7 @@ def _checked(mark: Mark) -> Mark:
 def load_cases(
     manifest: Path, cache: Path, backend: Backend, progress: Callable[[list[Entry]], Iterable[Entry]] = iter
 ) -> list[Case]:
-    """Surveys are cached in `cache`, and made again only for an input or release that has changed."""
+    """Evidence is cached in `cache`, and made again only for an input or release that has changed."""
     entries = read_manifest(manifest)
     tables = marks_by_row(manifest, entries)
 
@@ -104,20 +103,14 @@ def load_cases(
 
     def load(entry: Entry) -> Case:
         def make() -> Case:
-            with naming(entry.scan):
-                found = inputs_at(entry.scan, entry.series)
-                _, tree = (
-                    tree_of(found, backend)
-                    if isinstance(found, Mesh)
-                    else first_accepted(found, lambda scan: tree_of(scan, backend))
-                )
-            return Case(entry.id, entry.patient, Survey.of(tree), [])
+            _, tree = first_accepted(inputs_of(entry.scan, "vessels", entry.series), lambda one: tree_of(one, backend))
+            return Case(entry.id, entry.patient, Evidence.of(tree), [])
 
         key = digest(entry.scan.resolve(), stamp(entry.scan), entry.series, gpucad.__version__)
         case = Case(
-            entry.id, entry.patient, cached(cache / f"{key}.h5", make, Case.load, Case.to_bytes).survey, marks(entry)
+            entry.id, entry.patient, cached(cache / f"{key}.h5", make, Case.load, Case.to_bytes).evidence, marks(entry)
         )
-        lines = case.survey.profile.lines
+        lines = case.evidence.profile.lines
         for mark in case.marks:
             if (miss := (norm(lines.points - mark.point_mm) - lines.radius).min()) > MAX_MISS_MM + extent_of(mark):
                 raise RefusedError(

@@ -14,7 +14,7 @@ from gpucad.vessels.training.cases import UNSURE, Case, extent_of
 
 MATCH_MM, LOWEST_CUT = 3.0, 0.1
 EVALUATED = ("stenosis", "aneurysm")
-PAPER_WEIGHTS = ((1, 1), (2, 1), (10, 1))
+MUALLA_WEIGHTS = ((1, 1), (2, 1), (10, 1))
 
 
 @dataclass(frozen=True)
@@ -35,9 +35,11 @@ def compare(case: Case, model: VesselModel, backend: Backend) -> Outcome:
     """A finding matches within 3 mm of a stenosis's mark, and within half an aneurysm's size, or 3
     mm if that is more.
     """
-    said, target = opinions(case.survey, model, backend), case.section_targets()
-    findings = classified_findings(case.survey, said)
-    findings += [finding for finding in classified_findings(case.survey, said, LOWEST_CUT) if finding.probability < 0.5]
+    said, target = opinions(case.evidence, model, backend), case.section_targets()
+    findings = classified_findings(case.evidence, said)
+    findings += [
+        finding for finding in classified_findings(case.evidence, said, LOWEST_CUT) if finding.probability < 0.5
+    ]
     found_at, false_at, severe = {}, {}, 0
     for kind in EVALUATED:
         marks, mine = [mark for mark in case.marks if mark.label == kind], [f for f in findings if f.kind == kind]
@@ -62,7 +64,7 @@ def compare(case: Case, model: VesselModel, backend: Backend) -> Outcome:
         case.patient,
         target[sure] == 1,
         said.sections[sure],
-        case.survey.profile.lines.branch[sure],
+        case.evidence.profile.lines.branch[sure],
         found_at,
         false_at,
         severe,
@@ -97,7 +99,7 @@ def _counts(outcome: Outcome) -> dict[str, float]:
 def summarise(outcomes: list[Outcome]) -> dict[str, Any]:
     """The figures with 95% intervals over patients.
 
-    E(ws, wh) is the paper's mean error a branch, weighted by its class.
+    E(ws, wh) is Mualla's mean error a branch, weighted by its class.
     """
     rows = [_counts(outcome) for outcome in outcomes]
     table = np.array([list(row.values()) for row in rows])
@@ -110,7 +112,7 @@ def summarise(outcomes: list[Outcome]) -> dict[str, Any]:
             )
             / 2
         }
-        for ws, wh in PAPER_WEIGHTS:
+        for ws, wh in MUALLA_WEIGHTS:
             figures[f"E({ws},{wh})"] = ratio(
                 ws * n["stenotic_error"] + wh * n["healthy_error"],
                 ws * n["stenotic_branches"] + wh * n["healthy_branches"],

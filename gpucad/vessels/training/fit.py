@@ -16,7 +16,7 @@ from gpucad.learn.features import Features
 from gpucad.learn.folds import CALIBRATION_FOLDS, MIN_PER_CLASS, has_both_classes, trainable_folds
 from gpucad.learn.search import at_most, balanced_error_rate, search_svm
 from gpucad.learn.strategies import FLOOR, thinned
-from gpucad.vessels.measure.profiles import PAPER_FEATURES
+from gpucad.vessels.measure.profiles import MUALLA_FEATURES
 from gpucad.vessels.model import VesselModel
 from gpucad.vessels.training.cases import UNSURE, Case
 from gpucad.vessels.training.evaluation import Outcome, compare
@@ -50,7 +50,7 @@ class Samples:
 
 def section_samples(cases: Sequence[Case]) -> Samples:
     return Samples.of(
-        [case.survey.sections for case in cases],
+        [case.evidence.sections for case in cases],
         [case.section_targets() for case in cases],
         [case.patient for case in cases],
     )
@@ -58,7 +58,7 @@ def section_samples(cases: Sequence[Case]) -> Samples:
 
 def sac_samples(cases: Sequence[Case]) -> Samples:
     return Samples.of(
-        [case.survey.sacs.features for case in cases],
+        [case.evidence.sacs.features for case in cases],
         [case.sac_targets() for case in cases],
         [case.patient for case in cases],
     )
@@ -113,7 +113,7 @@ def train_model(
             samples, backend, names=names, linear=kernel == Kernel.linear, positive_weight=MISS_COST[kind]
         )
         for kind, samples, names in (
-            ("stenosis", section_samples(cases), PAPER_FEATURES if feature_set == FeatureSet.paper else None),
+            ("stenosis", section_samples(cases), MUALLA_FEATURES if feature_set == FeatureSet.paper else None),
             ("aneurysm", sac_samples(cases), None),
         )
         if has_both_classes(samples.y)
