@@ -1,5 +1,7 @@
 """Small pure functions on vectors, polylines and grids."""
 
+import math
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -14,13 +16,21 @@ def norm(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("...i,...i->...", vectors, vectors))
 
 
+def with_ones(points: np.ndarray) -> np.ndarray:
+    """[n, 4], so that one product applies an affine."""
+    return np.concatenate([points, np.ones((len(points), 1))], axis=1)
+
+
 def arc_lengths(line: np.ndarray) -> np.ndarray:
     return np.concatenate([[0], np.cumsum(norm(line[1:] - line[:-1]))])
 
 
 def interpolate(at: np.ndarray, knots: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """`np.interp` for each column."""
-    return np.stack([np.interp(at, knots, column) for column in rows.T], axis=-1)
+    out = np.empty((*np.shape(at), rows.shape[1]))
+    for i, column in enumerate(rows.T):
+        out[..., i] = np.interp(at, knots, column)
+    return out
 
 
 def resample(line: np.ndarray, count: int) -> np.ndarray:
@@ -31,6 +41,15 @@ def resample(line: np.ndarray, count: int) -> np.ndarray:
     """
     arc = arc_lengths(line)
     return interpolate(np.linspace(0, arc[-1], count), arc, line)
+
+
+@lru_cache(maxsize=128)
+def differences(count: int, *, is_closed: bool = False) -> np.ndarray:
+    """The matrix that takes central differences along a line."""
+    one = np.eye(count)
+    return (
+        (np.roll(one, -1, axis=0) - np.roll(one, 1, axis=0)) / 2 if is_closed else np.asarray(np.gradient(one, axis=0))
+    )
 
 
 def sphere_directions(count: int) -> np.ndarray:
@@ -48,28 +67,51 @@ def across(tangents: np.ndarray) -> np.ndarray:
 
 def block_factors(spacing_mm: np.ndarray, shape: tuple[int, ...], cell_mm: float) -> list[int]:
     """How many voxels along each axis make up a cell of about that size."""
-    return np.rint(cell_mm / spacing_mm).clip(1, shape).astype(int).tolist()
+    return [min(max(round(cell_mm / step), 1), side) for step, side in zip(spacing_mm.tolist(), shape, strict=True)]
 
 
-def block_means(volume: Any, factors: list[int], xp: Any = np) -> Any:
-    """int16 means over whole blocks, rounded down. Adding strided views is far faster than `reshape().sum()`."""
-    total = volume
-    for axis, factor in enumerate(factors):
-        if factor > 1:
-            end = total.shape[axis] // factor * factor
-            parts = [total[(slice(None),) * axis + (slice(k, end, factor),)] for k in range(factor)]
-            total = xp.add(parts[0], parts[1], dtype=np.int32)
-            for part in parts[2:]:
-                total += part
-    return (total // int(np.prod(factors))).astype(np.int16)
+def trilinear(volume: np.ndarray, places: Any) -> np.ndarray:
+    """float32 values at `places`, three arrays of z, y and x indices. The outermost voxels repeat outwards."""
+    parts, index = [], np.int32(0)
+    for place, size in zip(places, volume.shape, strict=True):
+        part = np.minimum(np.maximum(place, np.float32(0), dtype=np.float32), np.float32(size - 1))
+        cell = np.minimum(np.floor(part), np.float32(size - 2))
+        part -= cell
+        parts.append(part)
+        index = index * np.int32(size) + cell.astype(np.int32)
+    flat, row, wide = volume.ravel(), volume.shape[2], np.asarray(index, np.intp)
+
+    def mix(a: np.ndarray, b: np.ndarray, part: np.ndarray) -> np.ndarray:
+        b -= a
+        b *= part
+        b += a
+        return b
+
+    def along_x(offset: int) -> np.ndarray:
+        return mix(
+            flat[offset:].take(wide).astype(np.float32), flat[offset + 1 :].take(wide).astype(np.float32), parts[2]
+        )
+
+    near, far = (mix(along_x(z), along_x(z + row), parts[1]) for z in (0, volume[0].size))
+    return mix(near, far, parts[0])
 
 
-def follow(pointer: np.ndarray) -> np.ndarray:
-    """Where each chain of pointers ends, at an entry that points to itself.
+def spans(total: int, step: int) -> list[slice]:
+    """Cut `range(total)` into slices of at most `step`."""
+    step = max(step, 1)
+    return [slice(low, min(low + step, total)) for low in range(0, total, step)]
 
-    >>> follow(np.array([0, 0, 1, 3])).tolist()
-    [0, 0, 0, 3]
+
+def percentiles(values: np.ndarray, *percents: float) -> list[float]:
+    """As NumPy's, which on a few thousand values spends most of its time before it starts.
+
+    >>> percentiles(np.array([4, 1, 2, 9]), 50, 100)
+    [3.0, 9.0]
     """
-    while not np.array_equal(jumped := pointer.take(pointer), pointer):
-        pointer = jumped
-    return pointer
+    ordered, places = np.sort(values), [(len(values) - 1) * percent / 100 for percent in percents]
+    between = [(float(ordered[math.floor(place)]), float(ordered[math.ceil(place)]), place % 1) for place in places]
+    return [below + (above - below) * share for below, above, share in between]
+
+
+def median(values: np.ndarray) -> float:
+    return percentiles(values, 50)[0]

@@ -24,6 +24,11 @@ class Flag:
         return {"code": self.code, "message": self.message, "review": self.review}
 
 
+def fallback_flags(cause: str | None) -> list[Flag]:
+    """The remark on a result that the CPU made in place of a GPU that failed."""
+    return [Flag("gpu_failed", f"The CPU did the work, since {cause}.")] if cause else []
+
+
 @dataclass(frozen=True)
 class Seconds:
     read: float = 0.0

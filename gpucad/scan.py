@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import permutations
 from typing import Any
 
@@ -43,14 +44,21 @@ def transform(affine: np.ndarray, points: np.ndarray) -> np.ndarray:
 
 def regrid(affine: np.ndarray, first: Any, step: Any = 1.0) -> np.ndarray:
     """The affine of a grid whose voxel 0 lies at index `first` of this one, with voxels `step` indices apart."""
-    inner = np.diag([*np.broadcast_to(step, 3), 1.0])
-    inner[:3, 3] = first
-    return affine @ inner
+    out = np.array(affine, np.float64)
+    out[:3, 3] += np.dot(out[:3, :3], np.full(3, first))
+    out[:3, :3] *= step
+    return out
 
 
 def spacing_of(affine: np.ndarray) -> np.ndarray:
     """Millimetres between neighbouring voxels along each array axis."""
-    return np.linalg.norm(affine[:3, :3], axis=0)
+    return np.sqrt(np.square(affine[:3, :3]).sum(axis=0))
+
+
+def index_range(to_index: np.ndarray, box_mm: np.ndarray) -> np.ndarray:
+    """[2, 3]: the least and the greatest index within a box, given by its two opposite corners."""
+    ends = to_index[:3, :3] * box_mm[:, None]
+    return np.array([ends.min(axis=0), ends.max(axis=0)]).sum(axis=2) + to_index[:3, 3]
 
 
 def axial_affine(spacing_zyx: Any, origin_lps: Any = (0, 0, 0)) -> np.ndarray:
@@ -123,15 +131,21 @@ class Scan:
     def spacing_mm(self) -> np.ndarray:
         return spacing_of(self.affine)
 
+    @cached_property
     def orientation(self) -> Orientation:
-        cosines = (self.affine[:3, :3] / self.spacing_mm)[::-1]
-        axes = max(permutations(range(3)), key=lambda order: np.abs(cosines[range(3), order]).sum())
-        return Orientation(axes, tuple(slice(None, None, -1 if sign < 0 else 1) for sign in cosines[range(3), axes]))
+        cosines = (self.affine[:3, :3] / self.spacing_mm)[::-1].tolist()
+        z, y, x = cosines
+        axes = max(permutations(range(3)), key=lambda order: abs(z[order[0]]) + abs(y[order[1]]) + abs(x[order[2]]))
+        signs = (row[i] for row, i in zip(cosines, axes, strict=True))
+        return Orientation(axes, tuple(slice(None, None, -1 if sign < 0 else 1) for sign in signs))
 
-    def canonical(self) -> "Scan":
-        """A view in canonical order, so that nothing computed from it depends on how the file was stored."""
-        turn = self.orientation()
-        voxels = turn.apply(self.voxels)
+    def canonical(self, voxels: Any = None) -> "Scan":
+        """A view in canonical order, so that nothing computed from it depends on how the file was stored.
+
+        `voxels` stand in for the scan's own: a copy of another type, or on another device.
+        """
+        turn = self.orientation
+        voxels = turn.apply(self.voxels if voxels is None else voxels)
         step = np.array([flip.step for flip in turn.flips])
         affine = regrid(self.affine[:, [*turn.axes, 3]], (np.array(voxels.shape) - 1) * (step < 0), step)
         return Scan(voxels, affine, self.info)

@@ -9,7 +9,7 @@ __device__ void clip(int centre, const int* extent, int size, int& low, int& hig
 
 extern "C" __global__ void box_features(
     const unsigned* __restrict__ integral,  // [nz + 1, ny + 1, width]
-    const int* __restrict__ points_zyx,     // [points, 3]
+    const long long* __restrict__ index,    // [points], flat
     const int* __restrict__ extents,        // [boxes, 3, 2]: from and up to, along z, y and x
     const double* __restrict__ weights,     // [boxes]
     const int* __restrict__ first_box,      // [features + 1]
@@ -18,8 +18,8 @@ extern "C" __global__ void box_features(
 {
     const long long i = (long long)blockIdx.x * blockDim.x + threadIdx.x;
     if (i >= (long long)points * features) return;
-    const int* point = points_zyx + 3 * (i / features);
-    const int feature = i % features;
+    const int flat = (int)index[i / features], feature = i % features;
+    const int point[3] = {flat / nx / ny, flat / nx % ny, flat % nx};
     double total = 0;
     for (int box = first_box[feature]; box < first_box[feature + 1]; ++box) {
         int z[2], y[2], x[2];

@@ -154,3 +154,13 @@ extern "C" __global__ void number_runs(
     piece[run] = rank[root[run]] - 1;
     if (root[run] == run) piece_object[rank[run] - 1] = rank[runs + root[runs + run]] - rank[runs - 1] - 1;
 }
+
+// The same union-find on any graph. blockIdx.y chooses which of each node's links to follow.
+extern "C" __global__ void link_nodes(
+    const int* __restrict__ links,  // [rows, nodes]
+    int nodes,
+    int* parent)                    // [nodes], each starting as itself
+{
+    const int node = blockIdx.x * blockDim.x + threadIdx.x;
+    if (node < nodes) unite(parent, node, links[(long long)blockIdx.y * nodes + node]);
+}

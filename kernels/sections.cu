@@ -1,5 +1,5 @@
 // Cross-sections by rays: one thread for each ray of each section, all in one launch.
-// Each operation is rounded as in gpucad/backends/cpu_sections.py, so the two agree to the bit.
+// Each operation is rounded as in gpucad/backends/cpu_sampling.py, so the two agree to the bit.
 #define WINDOW_STEPS 8
 
 struct Ray {

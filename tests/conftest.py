@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import sys
@@ -5,13 +6,25 @@ from pathlib import Path
 
 import pytest
 
-from gpucad import score_calcium
+from gpucad import backends, score_calcium
 from gpucad.backends import cuda_obstacle, get_backend
 from gpucad.cli import main
 from gpucad.io.volumes import nifti_bytes
 from gpucad.simulate.chest import simulate_chest
 
-collect_ignore = ["version1/write.py"]
+collect_ignore = ["version1/write.py", "emulator/site"]
+if "stand_in_driver" not in sys.modules:
+    collect_ignore.append("stand_in_driver")
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """`-m gpu` picks the tests that run on the CUDA backend."""
+    for item in items:
+        if "cuda" in item.fixturenames or (
+            getattr(item, "callspec", None) and item.callspec.params.get("backend") == "cuda"
+        ):
+            item.add_marker("gpu")
 
 
 def needs(condition, what):
@@ -37,8 +50,12 @@ def cpu():
 
 
 @pytest.fixture(scope="session")
-def emulated():
+def can_emulate():
     needs(sys.platform == "linux" and shutil.which("g++"), "Linux with g++ to emulate CUDA")
+
+
+@pytest.fixture(scope="session")
+def emulated(can_emulate):
     from emulator import emulated_backend
 
     return emulated_backend()
@@ -48,6 +65,25 @@ def emulated():
 def cuda(request):
     """The CUDA backend: on the GPU where there is one, and otherwise emulated."""
     return request.getfixturevalue("emulated") if cuda_obstacle() else get_backend("cuda")
+
+
+@pytest.fixture
+def machine(can_emulate, monkeypatch, tmp_path_factory):
+    """Gives this process, and those that it starts, emulated cards in place of CuPy. It takes `Machine`'s keywords."""
+    from emulator import SITE
+    from emulator.arrays import Memory
+    from emulator.library import emulated_modules
+
+    def install(**cards):
+        monkeypatch.setattr(Memory, "largest", Memory.largest)
+        for name, module in emulated_modules(**cards).items():
+            monkeypatch.setitem(sys.modules, name, module)
+        monkeypatch.setattr(backends, "_process", backends._Process())
+        monkeypatch.syspath_prepend(SITE)
+        monkeypatch.setenv("GPUCAD_EMULATED_MACHINE", json.dumps(cards))
+        monkeypatch.setenv("TMPDIR", str(tmp_path_factory.mktemp("seats")))
+
+    return install
 
 
 @pytest.fixture(params=["cpu", "cuda"])

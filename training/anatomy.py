@@ -9,9 +9,8 @@ from scipy.spatial.distance import cdist
 from scipy.spatial.transform import Rotation
 from threadpoolctl import threadpool_limits
 
-from gpucad.backends import get_backend
-from gpucad.backends.threads import thread_map
-from gpucad.calcium.anatomy.atlas import Atlas, Stage, departures
+from gpucad.backends import HOST, get_backend
+from gpucad.calcium.anatomy.atlas import Atlas, Stage
 from gpucad.calcium.anatomy.landmarks import POINTS, ROWS, centre_of
 from gpucad.calcium.anatomy.pyramid import MAX_HU, TISSUES, UNSEEN, Level, Pyramid
 from gpucad.calcium.volume.slabs import to_slabs
@@ -79,7 +78,7 @@ def _view(finest: Level, shape: np.ndarray, rng: np.random.Generator) -> Pyramid
     hu += (rng.standard_normal(hu.shape[1:], "f4") * rng.uniform(0, 14) + rng.normal(0, 7)).astype(np.int16)
     if zoomed and rng.random() < 0.6:
         hu[:, ((x - middle[0]) ** 2 + (y - middle[1]) ** 2 > radius**2)[0]] = AIR_HU
-    return Pyramid.above(Level(hu.clip(AIR_HU, MAX_HU), affine))
+    return Pyramid.above(Level.placed(hu.clip(AIR_HU, MAX_HU), affine, HOST))
 
 
 def _shape_model(shapes: np.ndarray, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
@@ -113,6 +112,11 @@ def _samples(
     return np.concatenate(seen, axis=1), np.concatenate(moves, axis=1).astype(np.float32)
 
 
+def departures(hu: np.ndarray, mean: np.ndarray) -> np.ndarray:
+    """The tissues met, less their usual values. What lies outside the scan counts as usual, as in `Stage.predict`."""
+    return (TISSUES[:, : mean.shape[-1]].take(hu, axis=0) - mean) * (hu != UNSEEN)[..., None]
+
+
 def _anchor(
     hu: np.ndarray, moves: np.ndarray, fold: np.ndarray, plan: Plan, locator: bool
 ) -> Callable[[int], tuple[np.ndarray, np.ndarray, np.ndarray]]:
@@ -124,7 +128,7 @@ def _anchor(
     counts = np.array([seen[mine].sum(axis=0) for mine in rows])
     # All folds share one centring, so that they can share their sums of products. It uses no label of position.
     mean = (sums.sum(axis=0) / np.maximum(counts.sum(axis=0), 1)).astype(np.float32)
-    x = [departures(hu[mine], mean)[0].reshape(mine.sum(), -1) for mine in rows]
+    x = [departures(hu[mine], mean).reshape(mine.sum(), -1) for mine in rows]
     gram, cross = [part.T @ part for part in x], [part.T @ moves[mine] for part, mine in zip(x, rows, strict=True)]
 
     @cache
@@ -162,7 +166,7 @@ def train_atlases(patients: list[Patient], seed: int = 0) -> list[Atlas]:
         hu, moves = _samples(views, plan, locator, rng)
         fold = np.repeat(folds, hu.shape[1] // len(folds))
         with threadpool_limits(None if locator else 1):
-            anchors = thread_map(
+            anchors = HOST.map(
                 lambda i: list(map(_anchor(hu[i], moves[i], fold, plan, locator), range(FOLDS + 1))), range(len(hu))
             )
         return [

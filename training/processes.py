@@ -5,7 +5,7 @@ from concurrent.futures import ProcessPoolExecutor
 from multiprocessing import get_context
 from typing import Any, TypeVar
 
-from gpucad.backends.threads import limit_threads, thread_count
+from gpucad.backends import HOST, limit_threads
 
 T = TypeVar("T")
 
@@ -16,5 +16,5 @@ def _alone(function: Callable[..., T], arguments: tuple[Any, ...]) -> T:
 
 
 def in_processes(function: Callable[..., T], jobs: Iterable[tuple[Any, ...]]) -> list[T]:
-    with ProcessPoolExecutor(thread_count(), get_context("spawn")) as pool:
+    with ProcessPoolExecutor(HOST.threads, get_context("spawn")) as pool:
         return [job.result() for job in [pool.submit(_alone, function, arguments) for arguments in jobs]]

@@ -8,7 +8,7 @@ from scipy.spatial.transform import Rotation
 
 from gpucad import Rule, Scan
 from gpucad.backends import get_backend
-from gpucad.calcium.anatomy.aorta import DIRECTIONS, Tube, trace_tube
+from gpucad.calcium.anatomy.aorta import DIRECTIONS, Tube, find_circles, guess_along, trace_tube
 from gpucad.calcium.anatomy.atlas import Atlas
 from gpucad.calcium.anatomy.landmarks import ROWS, centre_of
 from gpucad.calcium.anatomy.pyramid import Level, Pyramid
@@ -45,7 +45,7 @@ def _true_heart(patient: Patient, level: Level) -> Heart:
     """The trace, with the aorta's wall halfway to its visible edge, and courses that stray to the lung drawn back."""
     tubes = []
     for name, radius in (("ascending", 17), ("descending", 12.5)):
-        edge = trace_tube(level, patient.shape[ROWS[name]], (4, 4), radius)
+        edge = trace_tube(level, find_circles(level, [guess_along(patient.shape[ROWS[name]], (4, 4))])[0], radius)
         traced = patient.circles(name, edge.centres[:, 2])
         centres = (edge.centres + traced[:, :3]) / 2
         tubes.append(Tube(centres, (edge.radii + traced[:, 3:] / 2) / 2))
@@ -81,7 +81,7 @@ def chest_of(patient: Patient, atlas: Atlas) -> Chest:
     finest = Pyramid.of(slabs, CPU).finest
     placed = np.eye(4)
     placed[:3, 3] = slabs.origin_lps
-    heart = _true_heart(patient, Level(finest.hu, placed @ finest.affine))
+    heart = _true_heart(patient, Level.placed(finest.hu, placed @ finest.affine, CPU))
     corners = np.array([patient.shape.min(axis=0) - MARGIN_MM, patient.shape.max(axis=0) + MARGIN_MM])
     low, high = transform(np.linalg.inv(scan.affine), corners).clip(0).astype(int)
     hu, affine = scan.voxels[tuple(map(slice, low, high))].clip(AIR_HU).astype(np.float32), regrid(scan.affine, low)

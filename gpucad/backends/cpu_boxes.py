@@ -3,7 +3,8 @@
 import numpy as np
 
 from gpucad.backends.tables import Boxes, integral_shape
-from gpucad.backends.threads import spans, thread_count, thread_map
+from gpucad.backends.threads import thread_count, thread_map
+from gpucad.geometry import spans
 
 CHUNK_LOOKUPS = 1 << 16
 
@@ -40,12 +41,12 @@ def integral_volume(volume: np.ndarray) -> np.ndarray:
     return out
 
 
-def box_features(integral: np.ndarray, shape: tuple[int, ...], points_zyx: np.ndarray, boxes: Boxes) -> np.ndarray:
-    """Each feature of `boxes` at each point, as float64 [points, features].
+def box_features(integral: np.ndarray, shape: tuple[int, ...], index: np.ndarray, boxes: Boxes) -> np.ndarray:
+    """Each feature of `boxes` at each flat index, as float64 [points, features].
 
     A box is cut to the volume. One that lies wholly outside becomes the outermost layer of voxels.
     """
-    flat = integral.ravel()
+    flat, zyx = integral.ravel(), np.unravel_index(index, shape)
     strides = integral[0].size, integral.shape[2], 1
     # Per axis, a table of every box's clipped ends at every position.
     ends = []
@@ -53,11 +54,11 @@ def box_features(integral: np.ndarray, shape: tuple[int, ...], points_zyx: np.nd
         reach = np.arange(size)[:, None] + boxes.extents[:, axis].T[:, None]
         low, high = reach[0].clip(0, size - 1), reach[1].clip(1, size)
         ends.append((low * strides[axis], high * strides[axis], (high - low).astype(np.float64)))
-    out = np.zeros((len(points_zyx), len(boxes.first_box) - 1))
+    out = np.zeros((len(index), len(boxes.first_box) - 1))
     per_feature = np.diff(boxes.first_box)
 
     def evaluate(span: slice) -> None:
-        z, y, x = ([table[points_zyx[span, axis]] for table in ends[axis]] for axis in range(3))
+        z, y, x = ([table[zyx[axis][span]] for table in ends[axis]] for axis in range(3))
         total = np.zeros(z[0].shape, np.uint32)
         for i, j in np.ndindex(2, 2):
             row = z[i] + y[j]
@@ -68,5 +69,5 @@ def box_features(integral: np.ndarray, shape: tuple[int, ...], points_zyx: np.nd
             features = np.flatnonzero(per_feature > k)
             out[span, features] += terms[:, boxes.first_box[features] + k]
 
-    thread_map(evaluate, spans(len(points_zyx), CHUNK_LOOKUPS // len(boxes.weights)))
+    thread_map(evaluate, spans(len(index), CHUNK_LOOKUPS // len(boxes.weights)))
     return out

@@ -1,35 +1,14 @@
 """NumPy twins of kernels/label.cu and kernels/statistics.cu."""
 
 import numpy as np
-from scipy.sparse import csr_array
-from scipy.sparse.csgraph import connected_components
 
 from gpucad.backends.tables import COUNT, LAST_INDEX, PEAK, XZ, YZ, ZZ, Runs, Statistics, X, Y, Z, run_voxels
-from gpucad.backends.threads import spans, thread_map
-from gpucad.geometry import follow
+from gpucad.backends.threads import thread_map
+from gpucad.geometry import spans
+from gpucad.graphs import components
 
 CHUNK_VOXELS = 1 << 21
 CHUNK_RUNS = 1 << 16
-
-
-def components(count: int, a: np.ndarray, b: np.ndarray) -> tuple[int, np.ndarray]:
-    """Components of the graph with edges (a, b), numbered by their lowest node."""
-    # Hooking every node to one lower neighbour settles most edges, and leaves SciPy a far smaller graph.
-    low, high = np.minimum(a, b), np.maximum(a, b)
-    node = np.arange(count)
-    root = node.copy()
-    root[high] = low
-    root = follow(root)
-    is_root = root == node
-    tree = (np.cumsum(is_root, dtype=np.int32) - 1).take(root)
-    trees = int(np.count_nonzero(is_root))
-    low, high = tree.take(low), tree.take(high)
-    apart = np.flatnonzero(low != high)
-    if not len(apart):
-        return trees, tree
-    graph = csr_array((np.ones(len(apart)), (low.take(apart), high.take(apart))), shape=(trees, trees))
-    total, component = connected_components(graph, directed=False)
-    return total, component.take(tree)
 
 
 class _Slab:

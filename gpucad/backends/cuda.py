@@ -1,41 +1,160 @@
-"""The CuPy backend: launch code for the files in kernels/."""
+"""The CuPy backend: its libraries, its transfers, and what it does when the card fails."""
 
+import weakref
 from collections.abc import Callable, Iterable
-from importlib.resources import files
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import partial
+from importlib import import_module
 from importlib.util import find_spec
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from gpucad.backends.base import Estimators
-from gpucad.backends.cpu import CpuBackend
-from gpucad.backends.tables import ZZ, Array, Boxes, Runs, Statistics, Z, integral_shape, ray_directions
+from gpucad.backends.base import Backend, Estimators
+from gpucad.backends.cards import Card, NoRoom, Obstacle
+from gpucad.backends.cpu import HOST, CpuBackend
+from gpucad.backends.cuda_kernels import Kernels
+from gpucad.backends.tables import Array
+from gpucad.errors import BackendError
+from gpucad.geometry import spans
 
-BLOCK = 256
-BAND = 16  # As in integral.cu.
-# Without fused multiply-adds, double sums round exactly as NumPy's do.
-COMPILE_OPTIONS = ("--std=c++17", "--fmad=false")
+T = TypeVar("T")
+CHUNK_BYTES = 256 << 20
+"""Enough to take a usual scan in one piece, and little enough for several workers to share a small card."""
+MIN_FREE_BYTES = 256 << 20
+"""With less, not even a usual scan and its working copies would fit."""
 
 
-class CudaBackend:
+def cannot_run(cause: str) -> BackendError:
+    return BackendError(f"The cuda backend cannot run: {cause}. Use the cpu backend, or run `gpucad doctor`.")
+
+
+def _obstacle(error: Exception, card: Card) -> Obstacle:
+    text = " ".join(str(error).split())[:160]
+    if isinstance(error, MemoryError) or "out of memory" in text.lower() or "ALLOC_FAILED" in text:
+        return NoRoom(f"the {card.name} ran out of memory ({text})")
+    return Obstacle(f"the {card.name} failed ({text})")
+
+
+def _is_of_the_gpu(error: Exception) -> bool:
+    """Every library under CuPy has error classes of its own. cuML raises a plain MemoryError."""
+    return isinstance(error, MemoryError) or type(error).__module__.startswith("cupy")
+
+
+@dataclass(frozen=True)
+class OnHost:
+    """A module of the host's whose functions take and give device arrays, by copying."""
+
+    module: Any
+    xp: Any
+
+    def __getattr__(self, name: str) -> "OnHost":
+        return OnHost(getattr(self.module, name), self.xp)
+
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        def lowered(value: Any) -> Any:
+            return value.get() if isinstance(value, self.xp.ndarray) else value
+
+        def raised(value: Any) -> Any:
+            return self.xp.asarray(value) if isinstance(value, np.ndarray) else value
+
+        result = self.module(*map(lowered, arguments), **{name: lowered(value) for name, value in keywords.items()})
+        return tuple(map(raised, result)) if isinstance(result, tuple) else raised(result)
+
+
+@dataclass
+class CudaBackend(Kernels):
+    card: Card
+    may_fall_back: bool = False
+    _constants: dict[int, Array] = field(default_factory=dict)
+    _fused: dict[Callable[..., Any], Any] = field(default_factory=dict)
+
     name = "cuda"
+    fallback: str | None = None
 
-    def __init__(self, cupy: Any) -> None:
-        self.xp = cupy
-        self._modules: dict[str, Any] = {}
+    @property
+    def ndimage(self) -> Any:
+        return import_module("cupyx.scipy.ndimage")
+
+    @property
+    def skimage(self) -> Any:
+        """cuCIM has no build for Windows. There, scikit-image does the work on the host."""
+        return import_module("cucim.skimage") if find_spec("cucim") else OnHost(HOST.skimage, self.xp)
+
+    @property
+    def learner(self) -> Backend:
+        return self if find_spec("cuml") else HOST
+
+    def estimators(self) -> Estimators:
+        from cuml.neighbors import NearestNeighbors
+        from cuml.svm import SVC
+
+        return SimpleNamespace(NearestNeighbors=NearestNeighbors, SVC=SVC)
 
     def describe(self) -> str:
-        card = self.xp.cuda.runtime.getDeviceProperties(self.xp.cuda.runtime.getDevice())["name"].decode()
-        return f"CuPy {self.xp.__version__} on {card}"
+        return f"CuPy {self.xp.__version__} on {self.card.name}"
 
     def upload(self, array: Array) -> Array:
         return self.xp.asarray(array)
 
+    def constant(self, array: np.ndarray) -> Array:
+        if id(array) not in self._constants:
+            self._constants[id(array)] = self.xp.asarray(np.ascontiguousarray(array))
+            weakref.finalize(array, self._constants.pop, id(array), None)
+        return self._constants[id(array)]
+
     def to_host(self, array: Array) -> np.ndarray:
         return self.xp.asnumpy(array)
 
-    def map(self, function: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
+    def free_bytes(self) -> int:
+        """0 where not even a context fits."""
+        try:
+            self.xp.cuda.Device(self.card.number).use()
+            return int(self.xp.cuda.runtime.memGetInfo()[0] + self.xp.get_default_memory_pool().free_bytes())
+        except RuntimeError as error:
+            if isinstance(obstacle := _obstacle(error, self.card), NoRoom):
+                return 0
+            raise obstacle from None
+
+    def proved(self) -> Self:
+        """Compile and launch a kernel, and a product in cuBLAS. Raises `Obstacle` if the card cannot do them."""
+        if (free := self.free_bytes()) < MIN_FREE_BYTES:
+            raise NoRoom(f"the {self.card.name} is full, with {free >> 20} MiB free")
+        try:
+            table = self.neighbours(self.upload(np.array([0, 1])), (1, 1, 2)).astype(np.float64)
+            is_right = self.to_host(table[:1] @ table[:1].T).item() == 1 + 2 * 2 + 2 * 2
+        except Exception as error:  # A missing library, header or driver feature can raise anything.
+            raise _obstacle(error, self.card) from None
+        if not is_right:
+            raise Obstacle(f"the {self.card.name} gave a wrong answer to a test")
+        return self
+
+    def run(self, work: Callable[[Backend], T]) -> T:
+        try:
+            with self.xp.cuda.Device(self.card.number):  # The current card is each thread's own.
+                return work(self)
+        except Exception as error:
+            if not _is_of_the_gpu(error):
+                raise
+            cause = str(_obstacle(error, self.card))
+        # The error held the failed work's arrays. Other processes can now have their memory.
+        with suppress(RuntimeError):
+            self.xp.get_default_memory_pool().free_all_blocks()
+        if not self.may_fall_back:
+            raise cannot_run(cause)
+        return work(CpuBackend(fallback=cause))
+
+    def elementwise(self, formula: Callable[..., T], *arguments: Array | float) -> T:
+        if formula not in self._fused:
+            self._fused[formula] = self.xp.fuse(kernel_name=formula.__name__.strip("_"))(partial(formula, self.xp))
+        return self._fused[formula](*arguments)
+
+    def chunks(self, rows: int, row_bytes: int) -> list[slice]:
+        return spans(max(rows, 1), CHUNK_BYTES // max(row_bytes, 1))
+
+    def map(self, function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
         return [function(item) for item in items]
 
     def elapsed(self, call: Callable[[], Any]) -> float:
@@ -46,84 +165,3 @@ class CudaBackend:
         end.record()
         end.synchronize()
         return float(self.xp.cuda.get_elapsed_time(start, end)) / 1000
-
-    def estimators(self) -> Estimators:
-        """cuML's classifiers where that extra is installed, and otherwise scikit-learn's."""
-        if find_spec("cuml") is None:
-            return CpuBackend().estimators()
-        from cuml.neighbors import NearestNeighbors
-        from cuml.svm import SVC
-
-        return SimpleNamespace(NearestNeighbors=NearestNeighbors, SVC=SVC)
-
-    def _launch(self, kernel: str, threads: int, *arguments: Any, rows: int = 1) -> None:
-        """Run `file.function` on `rows` x `threads` threads. Every scalar parameter of ours is an `int`."""
-        if not threads:
-            return
-        file, function = kernel.split(".")
-        if file not in self._modules:
-            code = (files("gpucad.kernels") / f"{file}.cu").read_text(encoding="utf-8")
-            self._modules[file] = self.xp.RawModule(code=code, options=COMPILE_OPTIONS)
-        packed = tuple(np.int32(value) if isinstance(value, int | np.integer) else value for value in arguments)
-        self._modules[file].get_function(function)((-(-threads // BLOCK), rows), (BLOCK,), packed)
-
-    def _aligned(self, volume: Array) -> Array:
-        volume = self.xp.ascontiguousarray(volume, dtype=np.int16)
-        return volume.copy() if volume.data.ptr % 16 else volume
-
-    def label(self, volume: Array, threshold: int) -> Runs:
-        xp, (_, ny, nx) = self.xp, volume.shape
-        words = -(-volume.size // 32)
-        begins, ends = xp.empty((2, words), np.uint32)
-        counts = xp.empty(words, np.int32)
-        self._launch("label.mark_runs", words, self._aligned(volume), volume.size, nx, threshold, begins, ends, counts)
-        totals = xp.cumsum(counts, dtype=np.int32)
-        runs = int(totals[-1])
-        start, stop, piece = (xp.empty(runs, np.int32) for _ in range(3))
-        if not runs:
-            return Runs(start, stop, piece, xp.empty(0, np.int32), 0)
-        parent, root, is_root = xp.empty((3, 2 * runs), np.int32)
-        self._launch("label.list_runs", words, begins, ends, totals, words, runs, start, stop, parent)
-        self._launch("label.link_runs", runs, begins, totals, start, stop, runs, ny, nx, parent, rows=4)
-        self._launch("label.find_roots", runs, parent, runs, root, is_root, rows=2)
-        rank = xp.cumsum(is_root, dtype=np.int32)
-        pieces, both = self.to_host(rank[runs - 1 :: runs]).tolist()
-        piece_object = xp.empty(pieces, np.int32)
-        self._launch("label.number_runs", runs, root, rank, runs, piece, piece_object)
-        return Runs(start, stop, piece, piece_object, both - pieces)
-
-    def statistics(self, volume: Array, runs: Runs) -> tuple[Statistics, Statistics]:
-        _, ny, nx = volume.shape
-        count, pieces = len(runs.start), len(runs.piece_object)
-        tables = self.xp.zeros(Z * pieces + (ZZ + 1) * runs.objects, np.uint64)
-        of_pieces, of_objects = tables[: Z * pieces], tables[Z * pieces :]
-        source = self._aligned(volume), runs.start, runs.stop, runs.piece
-        self._launch("statistics.measure_pieces", count, *source, count, pieces, ny, nx, of_pieces)
-        sizes = pieces, runs.objects, ny * nx
-        self._launch("statistics.measure_objects", pieces, of_pieces, runs.piece_object, *sizes, of_objects)
-        first, second = np.split(self.to_host(tables).view(np.int64), [Z * pieces])
-        return Statistics(first.reshape(Z, pieces)), Statistics(second.reshape(ZZ + 1, runs.objects))
-
-    def integral_volume(self, volume: Array) -> Array:
-        nz, ny, nx = volume.shape
-        out = self.xp.empty(integral_shape(volume.shape), np.uint32)
-        width, bands = out.shape[2], -(-ny // BAND)
-        carries = self.xp.empty((nz, bands, width), np.uint32)
-        self._launch("integral.sum_bands", 32 * nz * bands, self._aligned(volume), nz, ny, nx, width, bands, out)
-        self._launch("integral.carry_bands", nz * width, out, nz, ny, width, bands, carries)
-        self._launch("integral.sum_slices", (ny + 1) * width // 4, carries, nz, ny, width, bands, out)
-        return out
-
-    def box_features(self, integral: Array, shape: tuple[int, ...], points_zyx: np.ndarray, boxes: Boxes) -> np.ndarray:
-        out = self.xp.empty((len(points_zyx), len(boxes.first_box) - 1), np.float64)
-        tables = np.ascontiguousarray(points_zyx, np.int32), boxes.extents, boxes.weights, boxes.first_box
-        sizes = *out.shape, *shape, integral.shape[2]
-        self._launch("box_features.box_features", out.size, integral, *map(self.xp.asarray, tables), *sizes, out)
-        return self.to_host(out)
-
-    def sample_sections(self, volume: Array, planes: np.ndarray, rays: int) -> np.ndarray:
-        out = self.xp.empty((5, len(planes), rays), np.float32)
-        tables = map(self.xp.asarray, (np.ascontiguousarray(planes, np.float32), ray_directions(rays)))
-        sizes = len(planes), rays, *volume.shape
-        self._launch("sections.sample_sections", len(planes) * rays, self._aligned(volume), *tables, *sizes, out)
-        return self.to_host(out)

@@ -1,11 +1,14 @@
 """What the custom operations take and give, on either backend."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self, TypeAlias
+from itertools import product
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+
+if TYPE_CHECKING:
+    from gpucad.backends.base import Backend
 
 Array: TypeAlias = Any
 """An array of the backend in use: NumPy's or CuPy's."""
@@ -13,6 +16,13 @@ Array: TypeAlias = Any
 # Rows of the statistics tables, as in kernels/statistics.cu. Pieces have the first eight.
 COUNT, PEAK, HU, X, Y, XX, XY, YY, Z, XZ, YZ, ZZ = range(12)
 LAST_INDEX = 2**31 - 1
+FORWARD = np.array([step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
+"""Thirteen of the 26 neighbours. Row `k + 13` of a table of neighbours is the opposite of row `k`."""
+AXES = (8, 2, 0)
+"""The rows of FORWARD that step along z, y and x."""
+FACES = [*AXES, *(row + 13 for row in AXES)]
+IN_SLICE = slice(4)
+"""The rows of FORWARD that stay within a slice."""
 MAX_BOX_VOXELS = 2**20
 """The largest box whose sum of 12-bit values fits the integral volume's 32 bits."""
 
@@ -30,73 +40,78 @@ class Runs:
 
 @dataclass(frozen=True)
 class Labels:
-    """Runs on the host, each with its object: a label volume without the volume."""
+    """Runs, each with its object: a label volume without the volume. Its arrays are `backend`'s."""
 
-    start: np.ndarray  # [runs], rising
-    stop: np.ndarray
-    owner: np.ndarray
+    start: Array  # [runs], rising
+    stop: Array
+    owner: Array
     objects: int
+    backend: "Backend"
 
     @classmethod
-    def of(cls, runs: Runs, to_host: Callable[[Array], np.ndarray]) -> Self:
-        return cls(to_host(runs.start), to_host(runs.stop), to_host(runs.piece_object.take(runs.piece)), runs.objects)
+    def of(cls, runs: Runs, backend: "Backend") -> Self:
+        return cls(runs.start, runs.stop, runs.piece_object.take(runs.piece), runs.objects, backend)
+
+    def moved(self, backend: "Backend") -> Self:
+        start, stop, owner = map(backend.upload, (self.start, self.stop, self.owner))
+        return replace(self, start=start, stop=stop, owner=owner, backend=backend)
 
     @cached_property
-    def sizes(self) -> np.ndarray:
-        return np.bincount(self.owner, self.stop - self.start, self.objects)
+    def sizes(self) -> Array:
+        return self.backend.totals(self.owner, self.stop - self.start, self.objects)
 
-    def voxels(self, wanted: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    def voxels(self, wanted: Array | None = None) -> tuple[Array, Array]:
         """The rising flat index, and the object, of each voxel of the wanted objects."""
-        runs = slice(None) if wanted is None else np.flatnonzero(wanted[self.owner])
-        start, stop = self.start[runs], self.stop[runs]
-        return run_voxels(start, stop), np.repeat(self.owner[runs], stop - start)
+        xp, length = self.backend.xp, self.stop - self.start
+        if wanted is not None:
+            length *= wanted.take(self.owner)
+        # A voxel's index is its place in the list, plus what its run's stop is past the voxels listed up to there.
+        shift, owner = xp.stack([self.stop - length.cumsum(dtype=np.int32), self.owner]).repeat(length, axis=1)
+        return xp.arange(len(shift)) + shift, owner
 
-    def at(self, index: np.ndarray) -> np.ndarray:
+    def at(self, index: Array) -> Array:
         """The object that holds each voxel, or -1."""
+        xp = self.backend.xp
         if not len(self.start):
-            return np.full(index.shape, -1)
-        run = np.searchsorted(self.start, index.astype(self.start.dtype), "right") - 1
-        return np.where((run >= 0) & (index < self.stop[run]), self.owner[run], -1)
+            return xp.full(index.shape, -1)
+        run = xp.searchsorted(self.start, index.astype(self.start.dtype), "right") - 1
+        return xp.where((run >= 0) & (index < self.stop.take(run)), self.owner.take(run), -1)
 
 
 @dataclass(frozen=True)
 class Statistics:
-    """Exact integer sums over the voxels of each piece or object, on the host."""
+    """Exact integer sums over the voxels of each piece or object."""
 
-    table: np.ndarray  # int64 [8 or 12, n]
+    table: Array  # int64 [8 or 12, n]
 
     def __len__(self) -> int:
         return self.table.shape[1]
 
-    def __getitem__(self, rows: np.ndarray) -> "Statistics":
-        return Statistics(self.table[:, rows])
-
     @property
-    def count(self) -> np.ndarray:
+    def count(self) -> Array:
         return self.table[COUNT]
 
     @property
-    def mean_hu(self) -> np.ndarray:
+    def mean_hu(self) -> Array:
         return self.table[HU] / self.count
 
     @property
-    def peak_hu(self) -> np.ndarray:
+    def peak_hu(self) -> Array:
         return (self.table[PEAK] >> 32) - 32768
 
     @property
-    def peak_index(self) -> np.ndarray:
+    def peak_index(self) -> Array:
         """Flat index of the highest voxel; the first in scan order where several tie."""
         return LAST_INDEX - (self.table[PEAK] & 0xFFFFFFFF)
 
-    @property
-    def centroid_zyx(self) -> np.ndarray:
-        return (self.table[[Z, Y, X]] / self.count).T
 
-    @property
-    def covariance_zyx(self) -> np.ndarray:
-        mean = self.centroid_zyx
-        second = (self.table[[ZZ, YZ, XZ, YZ, YY, XY, XZ, XY, XX]] / self.count).T.reshape(-1, 3, 3)
-        return second - mean[:, :, None] * mean[:, None, :]
+class Lattice(NamedTuple):
+    """A volume to sample. Its arrays are contiguous."""
+
+    volume: Array  # int16 [z, y, x]
+    to_index: Array  # float64 [3, 4]: the affine from positions to indices
+    first: tuple[int, ...]
+    """The indices of its first voxel."""
 
 
 @dataclass(frozen=True)

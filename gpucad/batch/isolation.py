@@ -4,7 +4,6 @@ Each calling thread keeps one child. Children are plain subprocesses, which dask
 """
 
 import contextlib
-import itertools
 import os
 import pickle
 import subprocess
@@ -17,7 +16,7 @@ from typing import Any, TypeVar
 T = TypeVar("T")
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
-_local, _slots = threading.local(), itertools.count()
+_local = threading.local()
 _children: set[subprocess.Popen[bytes]] = set()
 
 
@@ -30,14 +29,12 @@ class LostError(Exception):
 
 
 def _start(threads: int) -> subprocess.Popen[bytes]:
-    if not hasattr(_local, "slot"):
-        _local.slot = next(_slots)
     environment = (
         os.environ
         | dict.fromkeys(THREAD_VARIABLES, str(threads))
         | {"PYTHONPATH": os.pathsep.join(filter(None, sys.path))}
     )
-    command = [sys.executable, "-P", "-m", __name__, str(_local.slot), str(threads), str(os.getpid())]
+    command = [sys.executable, "-P", "-m", __name__, str(threads), str(os.getpid())]
     # Decoders' own messages are dropped: they could quote a patient's details.
     child = subprocess.Popen(
         command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment
@@ -101,20 +98,20 @@ def _exit_with_parent(parent: int) -> None:
     os._exit(1)
 
 
-def _serve(slot: int, threads: int, parent: int) -> None:
+def _serve(threads: int, parent: int) -> None:
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # Nothing that a library prints may get among the replies.
     threading.Thread(target=_exit_with_parent, args=(parent,), daemon=True).start()
-    from gpucad.backends import share_machine
+    from gpucad.backends import become_worker
 
-    share_machine(slot, threads)
+    become_worker(threads)
     with contextlib.suppress(EOFError, KeyboardInterrupt):
         while True:
             function, arguments = pickle.load(sys.stdin.buffer)
             try:
                 reply = True, function(*arguments)
             except Exception as error:
-                reply = False, f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+                reply = False, f"{type(error).__name__}: {' '.join(str(error).split())[:300]}"
             pickle.dump(reply, replies)
             replies.flush()
 

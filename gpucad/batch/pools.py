@@ -6,12 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from gpucad.backends.threads import core_count
+from gpucad.backends import core_count, get_backend, gpu_seats, introduce
 from gpucad.batch.isolation import LostError, isolated, stop_children
-from gpucad.errors import RefusedError
+from gpucad.choices import BackendName
+from gpucad.errors import BackendError, RefusedError
 
 T = TypeVar("T")
-CONNECT_S = 20
+CONNECT_S, PROVE_S = 20, 120
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,32 @@ class Pool:
                 yield from finished()
         while pending:
             yield from finished()
+
+
+def _as_a_worker_sees_it(name: str) -> tuple[str, int] | BackendError:
+    try:
+        return introduce(get_backend(name), name), gpu_seats()
+    except BackendError as error:
+        return error
+
+
+def plan_workers(backend: BackendName, workers: int | None, timeout_s: float) -> tuple[str, int]:
+    """What the workers will compute on, and how many to start. Raises `BackendError` if `cuda` cannot run.
+
+    `auto` keeps them all, since those that find no seat on a GPU use the CPU.
+    """
+    count = workers or core_count()
+    if backend == BackendName.cpu or not gpu_seats():
+        return introduce(get_backend(backend), backend), count
+    try:  # A child proves the card, so that this process holds no context all through the run.
+        seen = isolated(_as_a_worker_sees_it, (backend,), max(timeout_s, PROVE_S), max(core_count() // count, 1))
+    except LostError as error:
+        raise BackendError(f"The GPU could not be tried: {error}. Use the cpu backend.") from None
+    finally:
+        stop_children()
+    if isinstance(seen, BackendError):
+        raise seen
+    return seen[0], min(count, seen[1]) if backend == BackendName.cuda else count
 
 
 @contextmanager

@@ -16,8 +16,9 @@ def correlations(scan: Scan, most: int = 2000) -> dict[str, float]:
     hu, spacing = slabs.hu.clip(max=3071), tuple(slabs.spacing_mm.tolist())
     objects = backend.statistics(hu, backend.label(hu, 130))[1]
     peaks = objects.peak_index[objects.count * slabs.voxel_mm3 <= LESION_LIMIT_MM3]
-    points = np.stack(np.unravel_index(peaks[:: -(-len(peaks) // most)], hu.shape), axis=1)
-    ours = backend.box_features(backend.integral_volume(hu), hu.shape, points, derivative_boxes(spacing))
+    peaks = peaks[:: -(-len(peaks) // most)]
+    points = np.stack(np.unravel_index(peaks, hu.shape), axis=1)
+    ours = backend.box_features(backend.integral_volume(hu), hu.shape, peaks, derivative_boxes(spacing))
     exact: dict[str, np.ndarray] = {}
     for scale in SCALES:
         along_z, along_y, along_x = (

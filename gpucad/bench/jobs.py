@@ -10,6 +10,7 @@ import numpy as np
 from numpy.testing import assert_array_equal
 
 from gpucad.backends import Backend, get_backend
+from gpucad.backends.filters import add, slide
 from gpucad.bench import peers
 from gpucad.calcium.features.derivatives import derivative_boxes
 from gpucad.calcium.pipeline import score_calcium
@@ -32,7 +33,7 @@ class Job:
     name: str
     call: Callable[[], Any]
     peers: Iterable[tuple[str, Callable[[], Any]]] = ()
-    """A generator, which does nothing unless it is run."""
+    """Nothing is done for them unless they are run."""
     bytes_moved: int | None = None
     """The least that must be read and written."""
 
@@ -70,7 +71,7 @@ def calcium_jobs(scan: Scan, backend: Backend) -> Iterator[Job]:
     check_labelling(backend, middle)
     yield Job(
         "labelling with statistics",
-        lambda: backend.statistics(volume, backend.label(volume, 130)),
+        lambda: backend.to_host(backend.statistics(volume, backend.label(volume, 130))[1].table),
         peers.gpu_labelling(volume) if is_gpu else peers.labelling(host),
         host.nbytes,
     )
@@ -82,13 +83,25 @@ def calcium_jobs(scan: Scan, backend: Backend) -> Iterator[Job]:
         3 * host.nbytes,
     )
 
+    sums = backend.to_host(slide(backend.upload(middle), (1, 1), add, backend))
+    assert_array_equal(sums, peers.window_sums(middle, cpu))
+    yield Job(
+        "3 x 3 sums",
+        lambda: backend.map(
+            lambda chunk: slide(volume[chunk], (1, 1), add, backend), backend.chunks(len(host), host[0].nbytes)
+        ),
+        [("cupyx" if is_gpu else "SciPy", lambda: peers.window_sums(volume, backend))],
+        2 * host.nbytes,
+    )
+
     peaks = backend.statistics(volume, backend.label(volume, 130))[1].peak_index
-    points = np.stack(np.unravel_index(peaks[:: len(peaks) // MAX_CANDIDATES + 1], host.shape), axis=1)
+    peaks = peaks[:: len(peaks) // MAX_CANDIDATES + 1].copy()
+    points = np.stack(np.unravel_index(backend.to_host(peaks), host.shape), axis=1)
     spacing = scan.canonical().spacing_mm
     boxes = derivative_boxes(tuple(spacing.tolist()))
     yield Job(
         "50 derivatives, integral included",
-        lambda: backend.box_features(backend.integral_volume(volume), host.shape, points, boxes),
+        lambda: backend.box_features(backend.integral_volume(volume), host.shape, peaks, boxes),
         () if is_gpu else peers.gaussian_derivatives(host, spacing, points),
     )
     assert_array_equal(score_calcium(scan, backend=backend).labels(), score_calcium(scan, backend=cpu).labels())

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from scipy import ndimage
 
-from gpucad.backends.threads import core_count
+from gpucad.backends import Backend, core_count
 from gpucad.calcium.features.derivatives import SCALE_UNIT_MM, SCALES
 from gpucad.scan import Scan, transform
 from gpucad.vessels.tree import Tree
@@ -77,6 +77,12 @@ def integral(volume: np.ndarray) -> Contenders:
 
 def gpu_integral(volume: Any) -> Contenders:
     yield "cupy.cumsum", lambda: volume.cumsum(0, np.int32).cumsum(1, np.int32).cumsum(2, np.int32)
+
+
+def window_sums(volume: Any, backend: Backend) -> Any:
+    for axis in (1, 2):
+        volume = backend.ndimage.correlate1d(volume, backend.xp.ones(3), axis, mode="nearest")
+    return volume
 
 
 def gaussian_derivatives(volume: np.ndarray, spacing_mm: np.ndarray, points: np.ndarray) -> Contenders:

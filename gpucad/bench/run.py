@@ -8,8 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import gpucad
-from gpucad.backends import Backend, cuda_obstacle, get_backend
-from gpucad.backends.threads import core_count
+from gpucad.backends import Backend, core_count, cuda_obstacle, get_backend
 from gpucad.bench import jobs
 from gpucad.bench.jobs import Job
 from gpucad.bench.timing import copy_rate, peak_bytes, time_call

@@ -5,64 +5,78 @@ from collections.abc import Sequence
 import numpy as np
 
 from gpucad.backends import Backend
+from gpucad.backends.tables import Array
 from gpucad.calcium.anatomy import Anatomy
-from gpucad.calcium.anatomy.landmarks import COURSES, ROWS, centre_of
+from gpucad.calcium.anatomy.landmarks import COURSE_ROWS, ROWS
 from gpucad.calcium.anatomy.pyramid import UNSEEN
+from gpucad.calcium.volume.search_box import USUAL_BLOOD_HU
 from gpucad.errors import RefusedError
-from gpucad.geometry import sphere_directions
-from gpucad.scan import Scan, transform
+from gpucad.geometry import percentiles
+from gpucad.scan import Scan, index_range, transform
 
 MIN_LIKENESS = 0.55
 MIN_SHARE_IN_VIEW = 0.65
 MAX_BLOOD_HU, MAX_CHAMBER_HU, MIN_BLOOD_HU = 90, 130, 0
-COURSE_ROWS = np.r_[tuple(ROWS[name] for name in COURSES)]
+CHAMBER_PERCENTILE = 72
+"""Contrast on one side of the heart fills more than the rest of its chambers."""
+PADDING_HU = -990
 PROXIMAL_ROWS = np.concatenate([np.r_[ROWS[name]][:3] for name in ("LM", "LAD", "LCX", "RCA")])
+SAMPLES_A_SIDE = 48
 NOT_HU = "the values are not Hounsfield units: {}. Give the CT as acquired, with its rescale applied and no windowing."
 
 
-def check_units(scan: Scan, backend: Backend, *, is_chest: bool) -> None:
-    """A phantom or a crop that is scored from marks need not show air, as a chest must."""
-    info, voxels = scan.info, scan.canonical().voxels
+class _Histogram:
+    """Of an even sample of an int16 volume."""
+
+    def __init__(self, voxels: Array, backend: Backend) -> None:
+        sample = voxels[tuple(slice(None, None, max(side // SAMPLES_A_SIDE, 1)) for side in voxels.shape)]
+        counts = backend.xp.zeros(1 << 16, np.int32)
+        backend.xp.add.at(counts, sample.astype(np.int32) + (1 << 15), np.int32(1))
+        counts = backend.to_host(counts)
+        present = np.flatnonzero(counts > 0)
+        self.values, self.shares = present - (1 << 15), counts[present] / sample.size
+
+    def between(self, low: float, high: float) -> slice:
+        """The values from `low` up to `high`."""
+        return slice(*self.values.searchsorted([low, high]).tolist())
+
+    def share(self, low: float, high: float = np.inf) -> float:
+        return float(self.shares[self.between(low, high)].sum())
+
+
+def check_units(scan: Scan, volume: Scan, backend: Backend, *, is_chest: bool) -> None:
+    """`volume` is the scan's resident copy. A phantom or a crop that is scored from marks need not show air."""
+    info = scan.info
     if info.modality not in (None, "CT"):
         raise RefusedError(NOT_HU.format(f"the modality is {info.modality}"))
-    sample = backend.to_host(voxels[tuple(slice(None, None, max(side // 48, 1)) for side in voxels.shape)])
-    low, high = float(sample.min()), float(sample.max())
-    if high < 400:
-        high = float(voxels.max())
+    sample = _Histogram(volume.voxels, backend)
+    low, high = sample.values[[0, -1]].tolist()
+    if not (has_bone := high >= 400):
+        high = int(volume.voxels.max())
+        has_bone = high >= 400
     # Some scanners call HU "unspecified", so the tag counts only where the values fail to show lung and bone.
     is_named_hu = (info.rescale_type or "HU").upper().startswith(("HU", "H.U", "HOUNS"))
-    if not is_named_hu and (high < 400 or np.mean(np.abs(sample + 800.0) < 150) < 0.02):
+    if not is_named_hu and (not has_bone or sample.share(-949, -650) < 0.02):
         raise RefusedError(NOT_HU.format(f"their rescale type is {info.rescale_type}"))
-    span = f"they run from about {low:.4g} to {high:.4g}"
-    if voxels.dtype.itemsize == 1 or high < 20 or np.mean(sample >= 300) > 0.4:
+    span = f"they run from about {low} to {high}"
+    if scan.voxels.dtype.itemsize == 1 or high < 20 or sample.share(300) > 0.4:
         raise RefusedError(NOT_HU.format(span))
     # Padding has one value, or a few where it was resampled. Lung has many, and shows whether the scale is right.
-    values, counts = np.unique(np.rint(sample), return_counts=True)
-    varied = counts * (counts < counts[values < -500].max(initial=0))
-    as_lung, too_dark = (
-        varied[(values >= a) & (values < b)].sum() / sample.size for a, b in ((-1020, -780), (-9000, -1300))
-    )
-    if too_dark > 0.04 and np.count_nonzero(values < -1300) > 100 and too_dark > as_lung:
+    padding = sample.shares[sample.between(-np.inf, -500)].max(initial=0)
+    varied = sample.shares * (sample.shares < padding)
+    as_lung, too_dark = varied[sample.between(-1020, -780)].sum(), varied[sample.between(-9000, -1300)].sum()
+    if too_dark > max(0.04, as_lung) and sample.between(-np.inf, -1300).stop > 100:
         raise RefusedError(NOT_HU.format(f"{span}, and much that is not padding is darker than air"))
-    if is_chest and as_lung < 5e-4 and not np.any((values[counts.argmax()] > -1000) & (values[counts.argmax()] < -780)):
+    if is_chest and as_lung < 5e-4 and not -1000 < sample.values[sample.shares.argmax()] < -780:
         raise RefusedError(NOT_HU.format(f"{span}, and no lung shows near -800"))
-    if is_chest and high < 400 and np.mean(sample == high) > 1e-3:
-        raise RefusedError(NOT_HU.format(f"they are cut off at {high:.4g}"))
+    if is_chest and not has_bone and sample.share(high) > 1e-3:
+        raise RefusedError(NOT_HU.format(f"they are cut off at {high}"))
 
 
-def interior(anatomy: Anatomy) -> np.ndarray:
-    """Points spread through the chambers, clear of the fat round them."""
-    centre = centre_of(anatomy.shape)
-    reach = (anatomy.heart.box[1] - anatomy.heart.box[0]) / 2
-    count = 3000
-    depth = np.cbrt((np.arange(count) * 0.7548776662) % 1)[:, None]
-    return centre + 0.55 * reach * depth * sphere_directions(count)
-
-
-def share_in_view(anatomy: Anatomy, rows: np.ndarray = COURSE_ROWS) -> float:
+def share_in_view(anatomy: Anatomy, rows: np.ndarray | slice = COURSE_ROWS) -> float:
     """How much of the coronary courses the scan shows. Padding round a circular field of view shows nothing."""
-    hu = anatomy.pyramid.finest.at(anatomy.shape[rows])
-    return float(np.mean((hu != UNSEEN) & (hu > -990)))
+    hu = anatomy.hu_at_landmarks[rows]
+    return np.count_nonzero((hu != UNSEEN) & (hu > PADDING_HU)) / len(hu)
 
 
 def heart_fault(anatomy: Anatomy) -> str | None:
@@ -84,30 +98,28 @@ def heart_fault(anatomy: Anatomy) -> str | None:
     return None
 
 
-def check_blank_slices(scan: Scan, box_lps: np.ndarray, backend: Backend) -> None:
-    """Refuse a scan in which a slice through `box_lps` holds one value, as converters leave for a lost one."""
-    canonical = scan.canonical()
-    sample = backend.to_host(canonical.voxels[:, :: max(canonical.voxels.shape[1] // 12, 1), ::4])
-    blank = np.flatnonzero(sample.min(axis=(1, 2)) == sample.max(axis=(1, 2)))
-    _refuse_within(canonical, blank.tolist(), box_lps, "blank")
+def check_blank_slices(volume: Scan, box_lps: np.ndarray, backend: Backend) -> None:
+    """Refuse a resident scan in which a slice through `box_lps` holds one value, as converters leave for a lost one."""
+    sample = volume.voxels[:, :: max(volume.voxels.shape[1] // 12, 1), ::4]
+    is_blank = backend.to_host(sample.min(axis=(1, 2)) == sample.max(axis=(1, 2)))
+    _refuse_within(volume, np.flatnonzero(is_blank).tolist(), box_lps, "blank")
 
 
 def check_blood(anatomy: Anatomy) -> None:
     """Contrast is judged by the blood itself, since its tag is often empty."""
-    level = anatomy.pyramid.levels[4]
+    level, ascending = anatomy.pyramid.levels[4], anatomy.ascending.centres
 
-    def percentile(points: np.ndarray, percent: int) -> float:
-        hu = level.at(points)
-        return float(np.percentile(hu[hu != UNSEEN], percent)) if np.any(hu != UNSEEN) else 40.0
+    def levels_of(hu: np.ndarray, *percents: int) -> list[float]:
+        return percentiles(seen if len(seen := hu[hu != UNSEEN]) else np.array([USUAL_BLOOD_HU]), *percents)
 
     # Heavy calcium or metal can brighten one aorta or a corner of the heart. Contrast fills both, or whole chambers.
-    aorta = min(percentile(tube.centres, 50) for tube in (anatomy.ascending, anatomy.descending))
-    blood, brightest = percentile(interior(anatomy), 50), percentile(interior(anatomy), 72)
+    tubes = level.at(np.concatenate([ascending, anatomy.descending.centres]))
+    aorta = min(*levels_of(tubes[: len(ascending)], 50), *levels_of(tubes[len(ascending) :], 50))
+    blood, brightest = levels_of(level.at(anatomy.chambers), 50, CHAMBER_PERCENTILE)
     if max(aorta, blood) > MAX_BLOOD_HU or brightest > MAX_CHAMBER_HU:
         raise RefusedError(
             f"it is a contrast scan: the blood measures {max(aorta, brightest):.0f} HU, and calcium cannot be "
-            "told from "
-            "it. Give the non-contrast series."
+            "told from it. Give the non-contrast series."
         )
     if blood < MIN_BLOOD_HU:
         raise RefusedError(NOT_HU.format(f"the heart measures {blood:.0f}, and blood would be near 40"))
@@ -119,8 +131,8 @@ def check_slices(scan: Scan, box_lps: np.ndarray) -> None:
 
 
 def _refuse_within(scan: Scan, slices: Sequence[int], box_lps: np.ndarray, fault: str) -> None:
-    corners = transform(np.linalg.inv(scan.affine), np.array(np.meshgrid(*box_lps.T)).reshape(3, -1).T)
     for index in slices:
-        if corners[:, 0].min() - 1 <= index <= corners[:, 0].max() + 1:
-            z = transform(scan.affine, np.array([index, *corners[:, 1:].mean(axis=0)]))[2]
+        least, greatest = ends = index_range(np.linalg.inv(scan.affine), box_lps)
+        if least[0] - 1 <= index <= greatest[0] + 1:
+            z = transform(scan.affine, np.array([index, *ends[:, 1:].mean(axis=0)]))[2]
             raise RefusedError(f"the slice at z = {z:.1f} mm, through the heart, is {fault}. Export the whole series.")

@@ -1,8 +1,6 @@
 """Reasons for a person to look at a scored scan."""
 
-from collections.abc import Iterator
-
-import numpy as np
+from collections.abc import Iterator, Mapping
 
 from gpucad.calcium.checks import PROXIMAL_ROWS, share_in_view
 from gpucad.calcium.result import Lesion, Survey
@@ -47,12 +45,18 @@ def _of_anatomy(found: Survey, lesions: list[Lesion], marked: bool) -> Iterator[
         )
 
 
+def of_model(trained_with: Mapping[str, object], used_with: Mapping[str, object]) -> Iterator[Flag]:
+    if changed := [name for name in used_with if trained_with.get(name) != used_with[name]]:
+        message = f"The model was trained with another {' and '.join(changed)}, so its probabilities may be off."
+        yield Flag("model_trained_otherwise", message)
+
+
 def flags_of(scan: Scan, found: Survey, lesions: list[Lesion], *, marked: bool) -> list[Flag]:
     flags = [*_uncertain(lesions), *_of_anatomy(found, lesions, marked)]
     if found.noise.sd > HIGH_NOISE_HU:
         message = f"Noise is {found.noise.sd:.0f} HU. Small lesions can be missed, and the scores of others inflated."
         flags.append(Flag("high_noise", message))
-    if np.round(found.slabs.increment_mm, 2) > THICK_MM:
+    if round(found.slabs.increment_mm, 2) > THICK_MM:
         message = f"Slices are {found.slabs.increment_mm:.3g} mm apart, not 3 mm. Small lesions are blurred away."
         flags.append(Flag("thick_slices", message))
     if scan.info.kvp not in (None, STANDARD_KV):

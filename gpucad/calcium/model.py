@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from gpucad.backends import Backend
 from gpucad.calcium.anatomy.atlas import Atlas
 from gpucad.calcium.candidates import CANDIDATES_VERSION
 from gpucad.calcium.scoring import Rule
@@ -59,8 +60,10 @@ class Namer:
     feature_names: tuple[str, ...]
     networks: Scaler
 
-    def logits(self, features: Features) -> np.ndarray:
-        return self.networks.inner.logits(self.networks.apply(features.select(self.feature_names)))
+    def logits(self, features: Features, backend: Backend) -> np.ndarray:
+        """[rows, NAMES], on the host."""
+        x = self.networks.apply(features.select(self.feature_names, backend), backend)
+        return backend.to_host(self.networks.inner.logits(x, backend))
 
 
 @dataclass(frozen=True)

@@ -1,53 +1,86 @@
-"""Scoring one scan, from file to result."""
+"""Scoring one scan, from file to result. `survey` and `_score` read top to bottom as the stages."""
 
 import os
 import time
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 import gpucad
-from gpucad.backends import Backend, get_backend
+from gpucad.backends import Backend, get_backend, one_blas_thread
 from gpucad.calcium import checks
 from gpucad.calcium.anatomy import Anatomy, find_anatomy
 from gpucad.calcium.anatomy.atlas import Atlas, shipped_atlas
 from gpucad.calcium.anatomy.pyramid import Pyramid
 from gpucad.calcium.anatomy.surface import Surface
 from gpucad.calcium.candidates.components import find_objects
-from gpucad.calcium.candidates.parts import find_candidates
+from gpucad.calcium.candidates.parts import find_parts
+from gpucad.calcium.candidates.zone import Zone
 from gpucad.calcium.features.table import describe
-from gpucad.calcium.flags import flags_of
+from gpucad.calcium.flags import flags_of, of_model
 from gpucad.calcium.lesions.classify import judge
 from gpucad.calcium.lesions.from_marks import locate_marks, missed
 from gpucad.calcium.lesions.select import list_lesions
-from gpucad.calcium.model import CalciumModel, load_model
+from gpucad.calcium.model import CalciumModel, conditions, load_model
 from gpucad.calcium.result import CalciumResult, Detail, Survey
 from gpucad.calcium.scoring import Rule
-from gpucad.calcium.volume.search_box import Region
-from gpucad.calcium.volume.slabs import to_slabs
+from gpucad.calcium.volume.search_box import SearchBox
+from gpucad.calcium.volume.slabs import Slabs, resident, to_slabs
 from gpucad.errors import RefusedError
 from gpucad.geometry import sphere_directions
 from gpucad.io import PathLike, first_accepted, inputs_of, read_scan
 from gpucad.io.marks import Mark, marks_for_scan
-from gpucad.results import Seconds
+from gpucad.results import Seconds, fallback_flags
 from gpucad.scan import Scan
 
-HEART_CONTEXT_MM, AORTA_CONTEXT_MM, MARK_CONTEXT_MM = 22.0, 14.0, 60.0
+HEART_CONTEXT_MM, AORTA_CONTEXT_MM = 22.0, 14.0
+"""Searched beyond the outlines: room for a candidate there, and for the features to see round it."""
+MARK_CONTEXT_MM = 60.0
+"""Searched round a mark that has no anatomy to go by: more than any lesion's length."""
+MARK_SLACK_MM = 3.0
+"""A mark this near the box leaves it as it is, and so selects from the same candidates as a run without marks."""
+MARK_NOISE_OFFSETS_MM = 15 * sphere_directions(400)
+"""With no heart, noise is measured here round each mark."""
+MIN_MASK_SEEN = 0.25
 
 
-def _box(points: np.ndarray, margin_mm: float) -> np.ndarray:
-    return np.array([points.min(axis=0) - margin_mm, points.max(axis=0) + margin_mm])
+def _anatomy(
+    volume: Scan, slabs: Slabs, atlas: Atlas, masks: Sequence[Scan | None], backend: Backend, *, is_marked: bool
+) -> Anatomy | None:
+    """None where no heart is in view, which only a marked scan may be."""
+    heart, aorta = (Surface.of_mask(mask, slabs.origin_lps) if mask else None for mask in masks)
+    pyramid = Pyramid.of(slabs, backend)
+    for name, given in (("heart", heart), ("aorta", aorta)):
+        if given and pyramid.share_seen(given.points) < MIN_MASK_SEEN:
+            raise RefusedError(f"the {name} mask lies mostly outside the scan. Check that it belongs to this scan.")
+    found = find_anatomy(pyramid, atlas, heart, aorta)
+    fault = None if heart and found.likeness > checks.MIN_LIKENESS / 2 else checks.heart_fault(found)
+    if fault and is_marked:
+        return None
+    if found.likeness > checks.MIN_LIKENESS:  # A blank slice is the better reason, where it is the cause of the fault.
+        checks.check_blank_slices(volume, found.heart.box + slabs.origin_lps, backend)
+    if fault:
+        raise RefusedError(fault)
+    checks.check_blood(found)
+    return found
 
 
-def _searched_box(anatomy: Anatomy | None, marks: np.ndarray) -> np.ndarray:
+def _around(points: np.ndarray, margin_mm: np.ndarray | float) -> np.ndarray:
+    return np.array([(points - margin_mm).min(axis=0), (points + margin_mm).max(axis=0)])
+
+
+def _searched(anatomy: Anatomy | None, marks: np.ndarray) -> np.ndarray:
+    """The two corners of the box to search."""
     if anatomy is None:
-        return _box(marks, MARK_CONTEXT_MM)
-    box = _box(np.vstack([_box(anatomy.heart.box, HEART_CONTEXT_MM), _box(anatomy.aorta.box, AORTA_CONTEXT_MM)]), 0)
-    # Marks inside the box leave it as it is, so that they select from the same candidates as a run without them.
-    outside = marks[np.any((marks < box[0] - 3) | (marks > box[1] + 3), axis=1)]
-    return _box(np.vstack([box, outside - MARK_CONTEXT_MM, outside + MARK_CONTEXT_MM]), 0)
+        return _around(marks, MARK_CONTEXT_MM)
+    margins = np.array([[HEART_CONTEXT_MM]] * 2 + [[AORTA_CONTEXT_MM]] * 2)
+    box = _around(np.concatenate([anatomy.heart.box, anatomy.aorta.box]), margins)
+    if not len(marks):
+        return box
+    outside = marks[np.any((marks < box[0] - MARK_SLACK_MM) | (marks > box[1] + MARK_SLACK_MM), axis=1)]
+    return _around(np.vstack([box, outside - MARK_CONTEXT_MM, outside + MARK_CONTEXT_MM]), 0)
 
 
 def survey(
@@ -56,40 +89,79 @@ def survey(
     atlas: Atlas,
     rule: Rule,
     marks: Sequence[Mark] | None = None,
-    heart_mask: Scan | None = None,
-    aorta_mask: Scan | None = None,
+    masks: Sequence[Scan | None] = (None, None),
 ) -> Survey:
-    checks.check_units(scan, backend, is_chest=marks is None)
-    slabs = to_slabs(scan, backend)
-    heart, aorta = (Surface.of_mask(mask, slabs.origin_lps) if mask else None for mask in (heart_mask, aorta_mask))
-    pyramid = Pyramid.of(slabs, backend)
-    for name, given in (("heart", heart), ("aorta", aorta)):
-        if given and pyramid.share_seen(given.points) < 0.25:
-            raise RefusedError(f"the {name} mask lies mostly outside the scan. Check that it belongs to this scan.")
-    found = find_anatomy(pyramid, atlas, heart, aorta)
-    fault = None if heart and found.likeness > checks.MIN_LIKENESS / 2 else checks.heart_fault(found)
-    if found.likeness > checks.MIN_LIKENESS and not (fault and marks):
-        checks.check_blank_slices(scan, found.heart.box + slabs.origin_lps, backend)
-    if fault and not marks:
-        raise RefusedError(fault)
-    anatomy = None if fault else found
-    points = np.array([mark.point_mm for mark in marks or ()]).reshape(-1, 3) - slabs.origin_lps
-    box = _searched_box(anatomy, points)
-    if anatomy:
-        checks.check_blood(anatomy)
-    checks.check_slices(scan, (anatomy.heart.box if anatomy else box) + slabs.origin_lps)
+    """All that is measured before any lesion is judged. Scoring and training both start here.
 
-    region = Region(slabs, box, backend)
-    around_marks = points[:, None] + 15 * sphere_directions(400)
-    noise = region.noise_at(checks.interior(anatomy) if anatomy else around_marks.reshape(-1, 3))
-    objects = find_objects(region, noise, rule)
-    hits = locate_marks(marks or (), objects, region)
+    The scan goes to the backend once. Only small tables come back.
+    """
+    # 1. Volume
+    volume = resident(scan, backend)
+    checks.check_units(scan, volume, backend, is_chest=marks is None)
+    slabs = to_slabs(scan, backend, volume)
+
+    # 2. Anatomy
+    anatomy = _anatomy(volume, slabs, atlas, masks, backend, is_marked=bool(marks))
+    del volume  # The largest array of all.
+    points = np.array([mark.point_mm for mark in marks or ()]).reshape(-1, 3) - slabs.origin_lps
+    corners = _searched(anatomy, points)
+    checks.check_slices(scan, (anatomy.heart.box if anatomy else corners) + slabs.origin_lps)
+
+    # 3. Candidates
+    box = SearchBox(slabs, corners, backend)
+    noise = box.noise_at(anatomy.chambers if anatomy else (points[:, None] + MARK_NOISE_OFFSETS_MM).reshape(-1, 3))
+    objects = find_objects(box, noise, rule)
+    hits = locate_marks(marks or (), objects, box)
     if hits and all(hit.object < 0 for hit in hits):  # They are another scan's, or in another frame.
         raise missed(hits[0])
     marked = np.array([hit.object for hit in hits if hit.object >= 0], int)
-    candidates, statistics = find_candidates(objects, region, anatomy, marked)
-    features = describe(candidates, statistics, region, anatomy, noise) if anatomy else None
-    return Survey(slabs, anatomy, noise, candidates, features, hits)
+    parts = find_parts(objects, box, Zone(anatomy, box) if anatomy else None, marked)
+
+    # 4. Features
+    features = describe(parts, box, anatomy, noise) if anatomy else None
+    return Survey(slabs, anatomy, noise, parts.candidates(box), features, hits)
+
+
+@dataclass(frozen=True)
+class _Request:
+    """What `score_calcium` was asked for, with every file read."""
+
+    model: CalciumModel
+    atlas: Atlas
+    rule: Rule
+    marks: Sequence[Mark] | None
+    masks: tuple[Scan | None, ...]
+    started: float
+
+
+def _score(scan: Scan, asked: _Request, backend: Backend) -> CalciumResult:
+    read, is_marked = time.perf_counter(), asked.marks is not None
+    rule = replace(asked.rule, mass_factor=asked.rule.mass_factor or scan.info.mass_factor)
+    found = survey(scan, backend, asked.atlas, rule, asked.marks, asked.masks)
+
+    # 5. Lesions
+    judged = judge(found.candidates, found.features, asked.model, backend) if found.features else None
+    lesions, lesion_of_voxel = list_lesions(found, judged, rule, backend, marked=is_marked)
+    flags = [
+        *flags_of(scan, found, lesions, marked=is_marked),
+        *(() if is_marked else of_model(asked.model.trained_with, conditions(asked.atlas, rule))),
+        *fallback_flags(backend.fallback),
+    ]
+    provenance = {
+        "version": gpucad.__version__,
+        "model_sha256": asked.model.sha256,
+        "anatomy_model_sha256": asked.atlas.sha256,
+        "study_uid": scan.info.study_uid,
+        "series_uid": scan.info.series_uid,
+        "series_choice": scan.info.series_choice,
+        "scoring_rule": rule.describe(),
+        "slice_handling": found.slabs.handling(),
+        "marks": None if asked.marks is None else len(asked.marks),
+        "given_masks": [name for name, mask in zip(("heart", "aorta"), asked.masks, strict=True) if mask],
+    }
+    seconds = Seconds(read - asked.started, time.perf_counter() - read)
+    detail = Detail(scan, found, lesion_of_voxel, backend)
+    return CalciumResult(lesions, rule.mass_factor, flags, backend.name, seconds, provenance, detail)
 
 
 def score_calcium(
@@ -106,40 +178,34 @@ def score_calcium(
 ) -> CalciumResult:
     """Find and score the coronary calcium in a non-contrast CT.
 
-    With `marks`, the marked objects alone are scored and no heart is needed. Masks replace our outlines of the heart
-    and aorta. Raises `RefusedError`, with the cause, for a scan that cannot be scored.
+    Args:
+        scan: A `Scan`, or a path that `read_scan` takes. Of several `Scan`s, the first that is not refused is scored.
+        backend: "cpu", "cuda", or "auto", which takes a GPU that works and otherwise the CPU.
+        marks: `Mark`s, or the path of a marks file. The marked objects alone are then scored, and no heart is needed.
+        model: The path of a model made by `gpucad calcium train`. By default the shipped one.
+        heart_mask: A `Scan` or path, on any grid in the scan's frame, whose non-zero voxels replace our outline.
+        aorta_mask: The same for the aorta.
+        rule: The threshold, least area and mass factor. By default `Rule()`.
+        series: The UID, number or description of a DICOM series. By default the best that can be scored.
+        atlas: Another shape model of the anatomy, for validating one. By default the shipped one.
+
+    Raises:
+        RefusedError: With the cause, for a scan that cannot be scored.
+        BackendError: If "cuda" was asked for, and there is no GPU or it fails.
+
+    >>> from gpucad.simulate.chest import simulate_chest
+    >>> healthy, _ = simulate_chest(3, (46, 200, 200), field_mm=210, diseased=False)
+    >>> score_calcium(healthy).cac_drs
+    'A0'
     """
     device = get_backend(backend)
-    is_path = isinstance(scan, str | os.PathLike)
     if isinstance(marks, str | os.PathLike):
-        marks = marks_for_scan(Path(marks), Path(scan if is_path else scan.info.source))  # type: ignore[arg-type, union-attr]
-    heart, aorta = (
-        read_scan(mask) if isinstance(mask, str | os.PathLike) else mask for mask in (heart_mask, aorta_mask)
-    )
-    classifier = load_model(model)
-    shapes, asked, started = atlas or shipped_atlas(), rule or Rule(), time.perf_counter()
+        marks = marks_for_scan(Path(marks), Path(scan.info.source if isinstance(scan, Scan) else scan))  # type: ignore[arg-type]
+    masks = tuple(read_scan(mask) if isinstance(mask, str | os.PathLike) else mask for mask in (heart_mask, aorta_mask))
+    asked = _Request(load_model(model), atlas or shipped_atlas(), rule or Rule(), marks, masks, time.perf_counter())
 
+    @one_blas_thread()
     def score(one: Scan) -> CalciumResult:
-        read = time.perf_counter()
-        used = replace(asked, mass_factor=asked.mass_factor or one.info.mass_factor)
-        found = survey(one, device, shapes, used, marks, heart, aorta)
-        judged = judge(found.candidates, found.features, classifier, device) if found.features else None
-        lesions, lesion_of_voxel = list_lesions(found, judged, used, device, marked=marks is not None)
-        flags = flags_of(one, found, lesions, marked=marks is not None)
-        provenance = {
-            "version": gpucad.__version__,
-            "model_sha256": classifier.sha256,
-            "anatomy_model_sha256": shapes.sha256,
-            "study_uid": one.info.study_uid,
-            "series_uid": one.info.series_uid,
-            "series_choice": one.info.series_choice,
-            "scoring_rule": used.describe(),
-            "slice_handling": found.slabs.handling(),
-            "marks": None if marks is None else len(marks),
-            "given_masks": [name for name, mask in (("heart", heart), ("aorta", aorta)) if mask],
-        }
-        seconds = Seconds(read - started, time.perf_counter() - read)
-        detail = Detail(one, found, lesion_of_voxel, device)
-        return CalciumResult(lesions, used.mass_factor, flags, device.name, seconds, provenance, detail)
+        return device.run(lambda chosen: _score(one, asked, chosen))
 
     return first_accepted(inputs_of(scan, "calcium", series), score)

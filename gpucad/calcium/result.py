@@ -175,7 +175,7 @@ class CalciumResult:
         brightest_first = np.argsort(-found.candidates.hu, kind="stable")
         lesion, first = np.unique(self.detail.lesion_of_voxel[brightest_first], return_index=True)
         peak_parts = found.candidates.part[brightest_first[first[lesion >= 0]]]
-        return Tabulated(figures, lesions, found.features.names, found.features.values[peak_parts])
+        return Tabulated(figures, lesions, found.features.names, found.features.on_host[peak_parts])
 
     def to_json(self) -> dict[str, Any]:
         """The content of result.json."""

@@ -7,7 +7,9 @@ from typing import Any
 import numpy as np
 
 from gpucad.backends import Backend
-from gpucad.backends.tables import Statistics
+from gpucad.backends.rows import neighbours_or_self
+from gpucad.backends.tables import IN_SLICE, Array
+from gpucad.calcium.volume.slabs import Grid
 from gpucad.errors import RefusedError
 
 ARTERIES = ("LM", "LAD", "LCX", "RCA")
@@ -36,9 +38,9 @@ class Rule:
             raise RefusedError(f"the mass factor is {self.mass_factor}. Give a positive one, such as 0.8.")
         object.__setattr__(self, "threshold_hu", int(self.threshold_hu))
 
-    def counts(self, pieces: Statistics, pixel_mm2: float) -> np.ndarray:
-        """Which pieces are large enough to score. The margin forgives a pixel size stored as float32."""
-        return pieces.count * pixel_mm2 >= self.min_area_mm2 * (1 - 1e-6)
+    def least_pixels(self, pixel_mm2: float) -> int:
+        """Of a piece that scores. The margin forgives a pixel size stored as float32."""
+        return math.ceil(self.min_area_mm2 * (1 - 1e-6) / pixel_mm2)
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -51,25 +53,42 @@ class Rule:
         }
 
 
-def voxel_weights(
-    index: np.ndarray, hu: np.ndarray, shape: tuple[int, ...], pixel_mm2: float, rule: Rule, backend: Backend
-) -> np.ndarray:
-    """The Agatston weight, 0 to 4, of each of a set of voxels, given by flat index into `shape`.
+def _alike_or_self(xp: Any, neighbour: Array, own: Array, its_side: Array, own_side: Array) -> Array:
+    return xp.where(its_side == own_side, neighbour, own)
 
-    Pieces are formed from the whole set, so the total does not depend on how it is shared among arteries.
+
+def _weight(xp: Any, pixels: Array, peak_hu: Array, least_pixels: int) -> Array:
+    weight = (pixels >= least_pixels).astype(np.float64)
+    return sum((weight * (peak_hu >= step) for step in WEIGHT_STEPS_HU), weight)
+
+
+def agatston_scores(
+    index: np.ndarray,
+    hu: np.ndarray,
+    lesion: np.ndarray,
+    coronary: np.ndarray,
+    grid: Grid,
+    rule: Rule,
+    backend: Backend,
+) -> np.ndarray:
+    """Each lesion's score, from each voxel's rising flat index, HU and lesion, which is -1 for none.
+
+    All coronary voxels form their pieces together, so the total does not depend on how it is shared among arteries.
+    They never form one with other voxels. Weights are whole numbers, so every backend gives the same sums.
     """
-    if not len(index):
-        return np.zeros(0, np.int64)
-    z, y, x = np.unravel_index(index, shape)
-    place = np.unique(z, return_inverse=True)[1], y - y.min(), x - x.min()
-    painted = np.zeros([axis.max() + 1 for axis in place], np.int16)
-    painted[place] = hu
-    volume = backend.xp.asarray(painted)
-    runs = backend.label(volume, 1)
-    pieces, _ = backend.statistics(volume, runs)
-    weight = (1 + np.searchsorted(WEIGHT_STEPS_HU, pieces.peak_hu, "right")) * rule.counts(pieces, pixel_mm2)
-    run = np.searchsorted(backend.to_host(runs.start), np.ravel_multi_index(place, painted.shape), "right") - 1
-    return weight[backend.to_host(runs.piece)[run]]
+    xp, (shape, pixel_mm2, voxel_mm3), count = backend.xp, grid, len(index)
+    side = np.append(coronary, -1).take(lesion)
+    index, hu, side, after_none = backend.upload(np.array([index, hu, side, lesion + 1]))
+    own, neighbours = neighbours_or_self(index, shape, backend)
+    in_slice = neighbours[IN_SLICE]
+    piece = backend.roots(backend.elementwise(_alike_or_self, in_slice, own, side.take(in_slice), side))
+    peak_hu = xp.zeros(count, np.int64)
+    xp.maximum.at(peak_hu, piece, hu)
+    weight = backend.elementwise(
+        _weight, backend.totals(piece, xp.ones(count), count), peak_hu, rule.least_pixels(pixel_mm2)
+    )
+    weights = backend.totals(after_none, weight.take(piece), len(coronary) + 1)
+    return backend.to_host(weights)[1:] * voxel_mm3 / 3
 
 
 def risk_category(agatston: float) -> int:

@@ -26,10 +26,12 @@ def _run(
 ) -> None:
     from gpucad.batch.jobs import Settings
     from gpucad.batch.pipelines import pipeline_named
+    from gpucad.batch.pools import plan_workers
     from gpucad.batch.run import run_batch
 
     if not run["scheduler"]:
-        common.open_backend(backend)
+        line, run["workers"] = plan_workers(backend, run["workers"], run["timeout_s"])
+        typer.echo(line)
     root, out = Path(os.path.abspath(root)), Path(os.path.abspath(out))
     summary = run_batch(
         root,

@@ -10,7 +10,10 @@ from gpucad.cli import common
 from gpucad.errors import naming
 
 if TYPE_CHECKING:
+    from gpucad.backends import Backend
+    from gpucad.calcium.model import CalciumModel
     from gpucad.calcium.result import CalciumResult
+    from gpucad.calcium.training.evaluation import Outcome
 
 OUTPUTS = ("json", "mask", "report", "dicom")
 
@@ -106,10 +109,12 @@ def train(
     from gpucad.calcium.training.fit import train_model
     from gpucad.io.output import write_whole
 
-    device = common.open_backend(backend)
-    with naming(manifest):
+    def trained(device: "Backend") -> "CalciumModel":
         cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
-        model = train_model(cases, strategy, features, shipped_model(), device)
+        return train_model(cases, strategy, features, shipped_model(), device)
+
+    with naming(manifest):
+        model = common.on_backend(backend, trained)
     write_whole(out, model.to_bytes(), durable=True)
     typer.echo("Trained {strategy} on {candidates} candidates, {coronary} of them coronary.".format(**model.provenance))
     typer.echo(f"Written to {out}")
@@ -137,14 +142,16 @@ def evaluate(
     from gpucad.calcium.training.fit import cross_validate
     from gpucad.report.calcium_evaluation import write_evaluation
 
-    device, classifier = common.open_backend(backend), load_model(model)
-    with naming(manifest):
+    classifier = load_model(model)
+
+    def compared(device: "Backend") -> list["Outcome"]:
         cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
-        outcomes = (
-            cross_validate(cases, folds, strategy, features, classifier, device)
-            if folds
-            else [compare(c, classifier, device) for c in cases]
-        )
+        if folds:
+            return cross_validate(cases, folds, strategy, features, classifier, device)
+        return [compare(case, classifier, device) for case in cases]
+
+    with naming(manifest):
+        outcomes = common.on_backend(backend, compared)
     source = (
         {"folds": folds, "strategy": strategy, "features": features} if folds else {"model_sha256": classifier.sha256}
     )

@@ -1,7 +1,7 @@
 """Options and printing that several commands share."""
 
 import sys
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 import typer
 
 from gpucad.choices import BackendName, FeatureSet
-from gpucad.errors import RefusedError
+from gpucad.errors import BackendError, RefusedError
 
 if TYPE_CHECKING:
     from gpucad.backends import Backend
@@ -20,7 +20,7 @@ EXIT_USAGE, EXIT_REFUSED = 2, 3
 
 
 BackendOption = Annotated[
-    BackendName, typer.Option(case_sensitive=False, help="auto takes the GPU if there is one; cuda never falls back.")
+    BackendName, typer.Option(case_sensitive=False, help="auto takes a GPU that works; cuda never falls back.")
 ]
 OutFolder = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", file_okay=False, help="Folder for the results.")]
 OutModel = Annotated[
@@ -72,19 +72,32 @@ def cache_for(cache: Path | None, out: Path) -> Path:
 
 
 def open_backend(name: BackendName) -> "Backend":
-    from gpucad.backends import cuda_obstacle, get_backend
+    from gpucad.backends import get_backend, introduce
 
-    backend = get_backend(name.value)
-    why = f", since {cuda_obstacle()}" if name == BackendName.auto and cuda_obstacle() else ""
-    typer.echo(f"Backend: {backend.name} ({backend.describe()}){why}")
+    backend = get_backend(name)
+    typer.echo(introduce(backend, name))
     return backend
+
+
+def on_backend(name: BackendName, work: Callable[["Backend"], T]) -> T:
+    """For a long job, all of which the CPU does again, with a line that says why, if `auto`'s GPU fails."""
+    from gpucad.backends import introduce
+
+    first = open_backend(name)
+
+    def announced(backend: "Backend") -> T:
+        if backend is not first:
+            typer.echo(introduce(backend, name))
+        return work(backend)
+
+    return first.run(announced)
 
 
 @contextmanager
 def no_stale_result(folder: Path) -> Iterator[None]:
     try:
         yield
-    except RefusedError:
+    except (RefusedError, BackendError):
         from gpucad.io.output import set_aside_result
 
         set_aside_result(folder)

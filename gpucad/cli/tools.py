@@ -31,6 +31,7 @@ def demo(out: common.OutFolder = Path("gpucad-demo"), backend: common.BackendOpt
     """
     import numpy as np
 
+    from gpucad.backends import HOST
     from gpucad.calcium.pipeline import score_calcium
     from gpucad.calcium.training.evaluation import true_scores
     from gpucad.io.output import write_whole
@@ -45,7 +46,7 @@ def demo(out: common.OutFolder = Path("gpucad-demo"), backend: common.BackendOpt
     scan, truth = simulate_chest(1, shape=(50, 384, 384), field_mm=260)
     write_whole(out / "chest.nii.gz", nifti_bytes(scan.voxels, scan.affine))
     result = write_calcium(score_calcium(scan, backend=device), out / "calcium")
-    inserted = true_scores(truth, result.detail.survey.slabs.grid, device).sum()
+    inserted = true_scores(truth, result.detail.survey.slabs.grid, HOST).sum()
     typer.echo(f"\nA simulated chest, with coronary calcium that scores {inserted:.1f}:")
     calcium.print_result(result)
 

@@ -11,7 +11,11 @@ from gpucad.cli import common
 from gpucad.errors import naming
 
 if TYPE_CHECKING:
+    from gpucad.backends import Backend
+    from gpucad.vessels.model import VesselModel
     from gpucad.vessels.result import VesselResult
+    from gpucad.vessels.training.cases import Case
+    from gpucad.vessels.training.evaluation import Outcome
 
 OUTPUTS = ("json", "sections", "mask", "surface", "centrelines", "report")
 
@@ -123,10 +127,12 @@ def train(
     from gpucad.vessels.training.cases import load_cases
     from gpucad.vessels.training.fit import train_model
 
-    device = common.open_backend(backend)
-    with naming(manifest):
+    def trained(device: "Backend") -> "VesselModel":
         cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
-        model = train_model(cases, kernel, features, shipped_model(), device)
+        return train_model(cases, kernel, features, shipped_model(), device)
+
+    with naming(manifest):
+        model = common.on_backend(backend, trained)
     write_whole(out, model.to_bytes(), durable=True)
     typer.echo(
         f"Trained {' and '.join(model.provenance['trained'])} on {model.provenance['trees']} trees; the other "
@@ -157,14 +163,16 @@ def evaluate(
     from gpucad.vessels.training.evaluation import compare
     from gpucad.vessels.training.fit import cross_validate
 
-    device, classifier = common.open_backend(backend), load_model(model)
-    with naming(manifest):
+    classifier = load_model(model)
+
+    def compared(device: "Backend") -> tuple[list["Case"], list["Outcome"]]:
         cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
-        outcomes = (
-            cross_validate(cases, folds, kernel, features, classifier, device)
-            if folds
-            else [compare(case, classifier, device) for case in cases]
-        )
+        if folds:
+            return cases, cross_validate(cases, folds, kernel, features, classifier, device)
+        return cases, [compare(case, classifier, device) for case in cases]
+
+    with naming(manifest):
+        cases, outcomes = common.on_backend(backend, compared)
     method = {"folds": folds, "linear": kernel == Kernel.linear, "paper_features": features == FeatureSet.paper}
     common.print_figures(
         write_evaluation(cases, outcomes, out, method if folds else {"model_sha256": classifier.sha256})

@@ -5,15 +5,15 @@ Each takes standardised features and gives a score that rises with the odds of t
 
 import warnings
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, ClassVar
 
 import numpy as np
 
-from gpucad.backends import Backend
-from gpucad.backends.threads import spans
+from gpucad.backends import HOST, Backend
+from gpucad.backends.rows import in_chunks
+from gpucad.backends.tables import Array
 from gpucad.learn.store import Stored
-
-BLOCK_ELEMENTS = 1 << 21
 
 
 def logistic(score: np.ndarray) -> np.ndarray:
@@ -31,8 +31,13 @@ class Classifier:
     STORED: ClassVar[tuple[str, ...]]
     """What model files call its fields, in their order."""
 
-    def score(self, x: np.ndarray, backend: Backend) -> np.ndarray:
+    def evaluate(self, x: Array, backend: Backend) -> Array:
+        """From one or more rows of features to their scores, both on the backend."""
         raise NotImplementedError
+
+    def score(self, x: Array, backend: Backend) -> np.ndarray:
+        """From features that lie anywhere to scores on the host."""
+        return backend.to_host(self.evaluate(backend.upload(x), backend)) if len(x) else np.zeros(0)
 
     def to_stored(self) -> Stored:
         values = (getattr(self, field.name) for field in fields(self))
@@ -63,11 +68,13 @@ def tagged_from_version_1(old: Stored) -> Stored:
     return old | inner | {"tag": tags[old["class"]]}
 
 
-def nearest(prototypes: np.ndarray, x: np.ndarray, k: int, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
-    """Distances to, and indices of, each row's `k` nearest prototypes, nearest first."""
-    search = backend.estimators().NearestNeighbors(n_neighbors=min(k, len(prototypes)), algorithm="brute")
-    distance, index = search.fit(np.ascontiguousarray(prototypes)).kneighbors(np.ascontiguousarray(x))
-    return backend.to_host(distance), backend.to_host(index)
+def nearest(prototypes: np.ndarray, x: Array, k: int, backend: Backend) -> tuple[Array, Array]:
+    """Distances to, and indices of, each row's `k` nearest prototypes, nearest first and on the backend."""
+    learner = backend.learner
+    search = learner.estimators().NearestNeighbors(n_neighbors=min(k, len(prototypes)), algorithm="brute")
+    prototypes, x = (learner.xp.ascontiguousarray(learner.upload(rows)) for rows in (prototypes, x))
+    distance, index = search.fit(prototypes).kneighbors(x)
+    return backend.upload(distance), backend.upload(index)
 
 
 @dataclass(frozen=True)
@@ -84,14 +91,14 @@ class Neighbours(Classifier):
     def fit(cls, x: np.ndarray, y: np.ndarray, columns: np.ndarray, k: int) -> "Neighbours":
         return cls(columns, x[:, columns].astype(np.float32), y, k)
 
-    def score(self, x: np.ndarray, backend: Backend) -> np.ndarray:
-        x = x[:, self.columns].astype(np.float32)
+    def evaluate(self, x: Array, backend: Backend) -> Array:
+        x = x.take(backend.constant(self.columns), axis=1).astype(np.float32)
         if self.k > 1:
-            return self.positive[nearest(self.prototypes, x, self.k, backend)[1]].mean(axis=1)
+            return backend.constant(self.positive).take(nearest(self.prototypes, x, self.k, backend)[1]).mean(axis=1)
         to_negative, to_positive = (
             nearest(self.prototypes[self.positive == side], x, 1, backend)[0] for side in (0, 1)
         )
-        return np.log((to_negative[:, 0] + 1e-3) / (to_positive[:, 0] + 1e-3))
+        return backend.xp.log((to_negative[:, 0] + 1e-3) / (to_positive[:, 0] + 1e-3))
 
 
 @dataclass(frozen=True)
@@ -110,25 +117,24 @@ class Svm(Classifier):
         cls, x: np.ndarray, y: np.ndarray, backend: Backend, *, cost: float, gamma: float, positive_cost: float = 1.0
     ) -> "Svm":
         kernel = {"kernel": "rbf", "gamma": gamma} if gamma else {"kernel": "linear"}
-        machine = backend.estimators().SVC(C=cost, class_weight={0: 1.0, 1: positive_cost}, cache_size=512, **kernel)
-        machine.fit(x.astype(np.float32), y.astype(np.int32))
-        vectors, weights, bias = map(
-            backend.to_host, (machine.support_vectors_, machine.dual_coef_, machine.intercept_)
+        machine = backend.learner.estimators().SVC(
+            C=cost, class_weight={0: 1.0, 1: positive_cost}, cache_size=512, **kernel
         )
+        machine.fit(x.astype(np.float32), y.astype(np.int32))
+        vectors, weights, bias = map(HOST.to_host, (machine.support_vectors_, machine.dual_coef_, machine.intercept_))
         weights = weights.ravel().astype(np.float64)
         if not gamma:
             vectors, weights = (weights @ vectors)[None], np.ones(1)
         return cls(vectors.astype(np.float32), weights, float(bias.ravel()[0]), gamma, cost)
 
-    def score(self, x: np.ndarray, backend: Backend) -> np.ndarray:
-        xp = backend.xp
-        vectors, weights = xp.asarray(self.vectors.astype(np.float64)), xp.asarray(self.weights)
-        out = np.zeros(len(x))
-        for span in spans(len(x), BLOCK_ELEMENTS // len(vectors)):
-            rows = xp.asarray(x[span].astype(np.float64))
-            kernel = xp.exp(-self.gamma * squared_distances(rows, vectors)) if self.gamma else rows @ vectors.T
-            out[span] = backend.to_host(kernel @ weights)
-        return out + self.bias
+    def evaluate(self, x: Array, backend: Backend) -> Array:
+        vectors, weights = backend.constant(self.vectors).astype(np.float64), backend.constant(self.weights)
+
+        def decide(rows: Array) -> Array:
+            kernel = backend.xp.exp(-self.gamma * squared_distances(rows, vectors)) if self.gamma else rows @ vectors.T
+            return kernel @ weights
+
+        return in_chunks(decide, x.astype(np.float64), weights.nbytes // 2, backend) + self.bias
 
 
 @dataclass(frozen=True)
@@ -150,11 +156,10 @@ class Discriminant(Classifier):
         log_odds = np.linalg.slogdet(whitening)[1] + np.log([len(rows) for rows in classes])
         return cls(np.array([rows.mean(axis=0) for rows in classes]), whitening, float(log_odds[1] - log_odds[0]))
 
-    def score(self, x: np.ndarray, backend: Backend) -> np.ndarray:
-        negative, positive = (
-            np.sum(((x - mean) @ w.T) ** 2, axis=1) for mean, w in zip(self.means, self.whitening, strict=True)
-        )
-        return np.arcsinh(self.bias + (negative - positive) / 2)  # The tails are far too sure of themselves.
+    def evaluate(self, x: Array, backend: Backend) -> Array:
+        classes = zip(backend.constant(self.means), backend.constant(self.whitening), strict=True)
+        negative, positive = ((((x - mean) @ whitening.T) ** 2).sum(axis=1) for mean, whitening in classes)
+        return backend.xp.arcsinh(self.bias + (negative - positive) / 2)  # The tails are far too sure of themselves.
 
 
 @dataclass(frozen=True)
@@ -164,7 +169,7 @@ class Column(Classifier):
     TAG, STORED = "column", ("index",)
     index: int
 
-    def score(self, x: np.ndarray, backend: Backend) -> np.ndarray:
+    def evaluate(self, x: Array, backend: Backend) -> Array:
         return x[:, self.index]
 
 
@@ -178,20 +183,21 @@ class TwoStage(Classifier):
     second: Classifier
     floor: float
 
-    def score(self, x: np.ndarray, backend: Backend) -> np.ndarray:
-        out = np.full(len(x), self.floor)
-        kept = np.flatnonzero(self.first.score(x, backend) >= self.keep_from)
+    def evaluate(self, x: Array, backend: Backend) -> Array:
+        xp = backend.xp
+        out, kept = xp.full(len(x), self.floor), xp.flatnonzero(self.first.evaluate(x, backend) >= self.keep_from)
         if len(kept):
-            out[kept] = np.maximum(self.second.score(x[kept], backend), self.floor)
+            out[kept] = xp.maximum(self.second.evaluate(x.take(kept, axis=0), backend), self.floor)
         return out
+
+
+def _rectified(xp: Any, values: Array, bias: Array) -> Array:
+    return xp.maximum(values + bias, 0)
 
 
 @dataclass(frozen=True)
 class Networks(Classifier):
-    """A committee of perceptrons with two hidden layers. Arrays are [member, inputs + 1, outputs], the bias last.
-
-    It is small enough that the host evaluates it, on either backend, faster than a transfer would take.
-    """
+    """A committee of perceptrons with two hidden layers. Arrays are [member, inputs + 1, outputs], the bias last."""
 
     TAG, STORED = "networks", ("first", "second", "last")
     first: np.ndarray
@@ -232,17 +238,23 @@ class Networks(Classifier):
             layers.append([np.vstack(pair) for pair in zip(network.coefs_, network.intercepts_, strict=True)])
         return cls(*(np.array(layer, np.float32) for layer in zip(*layers, strict=True)))
 
-    def logits(self, x: np.ndarray) -> np.ndarray:
-        """[rows, classes], averaged over the members."""
-        values = x.astype(np.float32)
-        for layer in (self.first, self.second):
-            values = np.maximum(values @ layer[:, :-1] + layer[:, -1:], 0)
-        values = (values @ self.last[:, :-1] + self.last[:, -1:]).mean(axis=0, dtype=np.float64)
-        return np.hstack([0 * values, values]) if values.shape[1] == 1 else values
+    @cached_property
+    def _layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        return [(layer[:, :-1].copy(), layer[:, -1:].copy()) for layer in (self.first, self.second, self.last)]
 
-    def score(self, x: np.ndarray, backend: Backend) -> np.ndarray:
-        logits = self.logits(x)
-        return logits[:, 1] - logits[:, 0]
+    def logits(self, x: Array, backend: Backend) -> Array:
+        """[rows, outputs], averaged over the members. Two classes have one output: the log odds of the second."""
+        values, (*hidden, (last, last_bias)) = x.astype(np.float32, copy=False), self._layers
+        for weights, bias in hidden:
+            values = backend.elementwise(_rectified, values @ backend.constant(weights), backend.constant(bias))
+        return (values @ backend.constant(last) + backend.constant(last_bias)).mean(axis=0, dtype=np.float64)
+
+    def evaluate(self, x: Array, backend: Backend) -> Array:
+        return self.logits(x, backend)[:, 0]
+
+
+def _standardised(xp: Any, x: Array, mean: Array, scale: Array) -> Array:
+    return xp.minimum(xp.maximum((x - mean) / scale, -Scaler.LIMIT), Scaler.LIMIT)
 
 
 @dataclass(frozen=True)
@@ -262,11 +274,11 @@ class Scaler(Classifier):
             x.mean(axis=0, dtype=np.float64).astype("f4"), np.where(spread > 1e-9, spread, 1).astype("f4"), None
         )
 
-    def apply(self, x: np.ndarray) -> np.ndarray:
-        return ((x - self.mean) / self.scale).clip(-self.LIMIT, self.LIMIT)
+    def apply(self, x: Array, backend: Backend = HOST) -> Array:
+        return backend.elementwise(_standardised, x, backend.constant(self.mean), backend.constant(self.scale))
 
-    def score(self, x: np.ndarray, backend: Backend) -> np.ndarray:
-        return self.inner.score(self.apply(x), backend) if len(x) else np.zeros(0)
+    def evaluate(self, x: Array, backend: Backend) -> Array:
+        return self.inner.evaluate(self.apply(x, backend), backend)
 
 
 def fit_sigmoid(score: np.ndarray, y: np.ndarray, weight: np.ndarray | None = None) -> tuple[float, float]:

@@ -19,7 +19,7 @@ class Detector:
 
     def log_odds(self, features: Features, backend: Backend) -> np.ndarray:
         slope, offset = self.sigmoid
-        return slope * self.classifier.score(features.select(self.feature_names), backend) + offset
+        return slope * self.classifier.score(features.select(self.feature_names, backend), backend) + offset
 
     def probability(self, features: Features, rows: np.ndarray, backend: Backend) -> np.ndarray:
         """For the rows of a mask, and 0 for the others."""

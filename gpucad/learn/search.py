@@ -38,7 +38,7 @@ def search_svm(
     """The `Svm.fit` parameters that cross-validate best: on a coarse grid of powers of two, then a
     fine one round its best.
     """
-    rng = np.random.default_rng(0)
+    rng, backend = np.random.default_rng(0), backend.learner  # With scikit-learn, the fits share out the cores.
     share = min(1.0, SEARCH_ROWS / len(y))
     rows = np.concatenate(
         [at_most(side, max(round(share * len(side)), 50), rng) for side in map(np.flatnonzero, (y, ~y))]

@@ -7,9 +7,9 @@ nearly always among its few dozen nearest now, and can be proved to be. Only the
 from collections.abc import Iterator
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
-from gpucad.backends.threads import spans, thread_map
+from gpucad.backends import HOST, one_blas_thread
+from gpucad.geometry import spans
 
 SHORTLIST = 96
 BLOCK_ELEMENTS = 1 << 18
@@ -85,7 +85,7 @@ class _Judge:
     def errors_adding(self, subset: list[int], features: list[int]) -> np.ndarray:
         """The errors with `subset` and each one of `features`."""
         if not subset:
-            return np.array(thread_map(self._alone, features))
+            return np.array(HOST.map(self._alone, features))
         factors, columns = self._factors(subset), self.columns[features]
         size = min(SHORTLIST + 12 * (self.k - 1), len(self.x) - 1)
 
@@ -107,7 +107,7 @@ class _Judge:
                 wrong[feature, row] = self._wrong(full, self.y, self.y[rows[row]])[0]
             return wrong
 
-        wrong = np.hstack(thread_map(judge, self._blocks(np.arange(len(self.x)))))
+        wrong = np.hstack(HOST.map(judge, self._blocks(np.arange(len(self.x)))))
         self.trouble = self.trouble / 2 + wrong.mean(axis=0)
         return wrong.sum(axis=1)
 
@@ -129,7 +129,7 @@ def select_features(x: np.ndarray, y: np.ndarray, *, k: int = 1, most: int = 20)
     judge, most = _Judge(x, y, k), min(most, x.shape[1])
     subset: list[int] = []
     best: dict[int, tuple[int, list[int]]] = {}
-    with threadpool_limits(1, "blas"):
+    with one_blas_thread():
         while len(subset) < most:
             others = [feature for feature in range(x.shape[1]) if feature not in subset]
             errors = judge.errors_adding(subset, others)
@@ -142,7 +142,7 @@ def select_features(x: np.ndarray, y: np.ndarray, *, k: int = 1, most: int = 20)
                 smaller = [
                     [feature for feature in subset if feature != gone] for gone in sorted(subset) if gone != newest
                 ]
-                errors = np.array(thread_map(lambda each, limit=record: judge.errors(each, limit), smaller))  # type: ignore[misc]
+                errors = np.array(HOST.map(lambda each, limit=record: judge.errors(each, limit), smaller))  # type: ignore[misc]
                 if errors.min() >= record:
                     break
                 subset = smaller[errors.argmin()]

@@ -47,7 +47,7 @@ def _two_stage(second: Trainer) -> Trainer:
     def train(x: np.ndarray, y: np.ndarray, groups: np.ndarray, backend: Backend) -> Classifier:
         columns = _selected(x, y, backend, FIRST_STAGE_K, 20)
         first = _neighbours(x, y, backend, columns, FIRST_STAGE_K)
-        distance, index = nearest(first.prototypes, x[:, columns], FIRST_STAGE_K + 1, backend)
+        distance, index = map(backend.to_host, nearest(first.prototypes, x[:, columns], FIRST_STAGE_K + 1, backend))
         votes = first.positive[index]
         share = np.where(distance[:, :1] < 1e-2, votes[:, 1:], votes[:, :-1]).mean(axis=1)  # No row votes for itself.
         # The second stage needs some of each class, however clean the first stage's cut.

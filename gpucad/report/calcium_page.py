@@ -4,13 +4,14 @@ from typing import Any
 
 import numpy as np
 
-from gpucad.backends.cpu_label import components
-from gpucad.backends.threads import thread_map
+from gpucad.backends import HOST
+from gpucad.backends.rows import neighbours_or_self
+from gpucad.backends.tables import IN_SLICE
 from gpucad.calcium.anatomy.surface import Surface
-from gpucad.calcium.candidates.parts import touching
 from gpucad.calcium.result import CalciumResult
 from gpucad.calcium.scoring import CATEGORY_LIMITS, CORONARY, DRS_LIMITS, WEIGHT_STEPS_HU
 from gpucad.calcium.volume.slabs import Slabs
+from gpucad.graphs import components
 from gpucad.io.tables import as_text
 from gpucad.report.pages import image_uri, polyline, render, windowed
 from gpucad.results import SURE
@@ -61,9 +62,8 @@ def _outline(surface: Surface, slabs: Slabs, low: np.ndarray, count: int) -> lis
 def _fragments(result: CalciumResult, voxels: np.ndarray, zyx: np.ndarray) -> dict[str, Any]:
     """Each lesion's connected share of each slice, and which of them touch: enough to score any choice of lesions."""
     candidates, lesion = result.detail.survey.candidates, result.detail.lesion_of_voxel[voxels]
-    pairs = touching(candidates.index[voxels], result.detail.survey.slabs.hu.shape)
-    a, b = np.hstack([np.array(pair) for pair in pairs])
-    a, b = a[zyx[a, 0] == zyx[b, 0]], b[zyx[a, 0] == zyx[b, 0]]
+    own, neighbours = neighbours_or_self(candidates.index[voxels], result.detail.survey.slabs.hu.shape, HOST)
+    a, b = np.tile(own, IN_SLICE.stop), neighbours[IN_SLICE].ravel()
     same = lesion[a] == lesion[b]
     count, fragment = components(len(voxels), a[same], b[same])
     peak = np.zeros(count, int)
@@ -104,11 +104,7 @@ def calcium_page(result: CalciumResult, scan_id: str | None = None) -> str:
             s.points[:, 1] < np.mean([t.centres[:, 1].mean() for t in (anatomy.ascending, anatomy.descending)])
             for s in aorta
         ]
-        halves = [
-            Surface(s.points[side], s.areas[side])
-            for s, front in zip(aorta, fronts, strict=True)
-            for side in (front, ~front)
-        ]
+        halves = [Surface(s.rows[:, side]) for s, front in zip(aorta, fronts, strict=True) for side in (front, ~front)]
         surfaces = [("heart", anatomy.heart), *(("aorta", s) for s in (halves if anatomy.given_aorta else aorta))]
     centres = np.column_stack([np.arange(low[0], high[0]), np.tile((low + high)[1:] / 2, (len(hu), 1))])
     peaks = (
@@ -117,7 +113,7 @@ def calcium_page(result: CalciumResult, scan_id: str | None = None) -> str:
     )
     rule = result.provenance["scoring_rule"]
     data = {
-        "images": thread_map(
+        "images": HOST.map(
             lambda plane: image_uri(windowed(plane, *WINDOW_HU), 512 if len(hu) <= MAX_SLICES else 320), hu
         ),
         "size": hu.shape[:0:-1],

@@ -5,8 +5,7 @@ from scipy import ndimage
 
 from gpucad.calcium.anatomy.aorta import RAYS, Tube
 from gpucad.calcium.anatomy.atlas import shipped_atlas
-from gpucad.calcium.anatomy.heart import heart_rings
-from gpucad.calcium.anatomy.landmarks import COURSES, ROWS
+from gpucad.calcium.anatomy.landmarks import COURSES, ROWS, heart_rings
 from gpucad.calcium.anatomy.surface import Surface
 from gpucad.calcium.training.cases import OTHER, Reference, class_of
 from gpucad.geometry import interpolate, resample

@@ -6,8 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from gpucad.calcium.anatomy.aorta import Tube
-from gpucad.calcium.anatomy.heart import heart_rings
-from gpucad.calcium.anatomy.landmarks import ARTERY_OF_COURSE, ROWS, centre_of, mitral_ring
+from gpucad.calcium.anatomy.landmarks import ARTERY_OF_COURSE, ROWS, centre_of, heart_rings, mitral_ring
 from gpucad.calcium.anatomy.surface import Surface
 from gpucad.geometry import arc_lengths, interpolate, resample, unit
 

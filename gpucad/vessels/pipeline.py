@@ -2,16 +2,17 @@
 
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 
 import gpucad
-from gpucad.backends import Backend, get_backend
+from gpucad.backends import Backend, get_backend, one_blas_thread
 from gpucad.errors import RefusedError
 from gpucad.io import PathLike, first_accepted, inputs_of
 from gpucad.io.meshes import Mesh
-from gpucad.results import SURE, Flag, Seconds
+from gpucad.results import SURE, Flag, Seconds, fallback_flags
 from gpucad.scan import Scan, transform
 from gpucad.vessels.findings.detect import KINDS, Finding, classified_findings, occlusions, opinions
 from gpucad.vessels.findings.features import Evidence
@@ -73,6 +74,34 @@ def _flags(tree: Tree, evidence: Evidence, findings: list[Finding]) -> Iterator[
         yield Flag("bridged_gaps", f"{tree.bridges} gap(s) were bridged along a faint ridge of the image.")
 
 
+def _analyze(
+    source: Scan | Mesh, model: VesselModel, options: dict[str, Any], started: float, backend: Backend
+) -> VesselResult:
+    read = time.perf_counter()
+    # 1 to 3. Lumen, centrelines and sections
+    scan, tree = tree_of(source, backend, **options)
+
+    # 4. Findings
+    evidence = Evidence.of(tree)
+    said = opinions(evidence, model, backend)
+    findings = [*classified_findings(evidence, said), *occlusions(tree, evidence)]
+    findings.sort(key=lambda f: (KINDS.index(f.kind), -f.figures.get("percent_stenosis", 0), -f.probability))
+    flags = [*_flags(tree, evidence, findings), *fallback_flags(backend.fallback)]
+    provenance = {
+        "version": gpucad.__version__,
+        "model_sha256": model.sha256,
+        "study_uid": scan.info.study_uid,
+        "series_uid": scan.info.series_uid,
+        "series_choice": scan.info.series_choice,
+        "kind": tree.image.kind,
+        "units": options["units"] or "mm",
+        "threshold": tree.threshold,
+        "voxel_mm": scan.spacing_mm[::-1].round(4).tolist(),
+    }
+    seconds = Seconds(read - started, time.perf_counter() - read)
+    return VesselResult(findings, flags, backend.name, seconds, provenance, Detail(scan, tree, evidence, said.sections))
+
+
 def analyze_vessels(
     source: Scan | Mesh | PathLike | Iterable[Scan],
     *,
@@ -86,39 +115,25 @@ def analyze_vessels(
 ) -> VesselResult:
     """Measure the vessel tree in an angiogram, a mask or a surface, and find its stenoses, occlusions and aneurysms.
 
-    `roots` are points, in millimetres, near the inlets. `kind` is "volume" or "mask" where the guess is wrong, and
-    `units` is "mm", "cm" or "m". Raises `RefusedError`, with the cause, for input that holds no vessels.
-    """
-    device = get_backend(backend)
-    classifier = load_model(model)
-    started = time.perf_counter()
+    Args:
+        source: A `Scan`, a `Mesh`, or the path of either. Of several `Scan`s, the first that is not refused is used.
+        backend: "cpu", "cuda", or "auto", which takes a GPU that works and otherwise the CPU.
+        model: The path of a model made by `gpucad vessels train`. By default the shipped one.
+        roots: Points near the inlets, each [x, y, z] in LPS millimetres. Each replaces the roots found in its piece.
+        threshold: The least value of the lumen, in the scan's own values. By default it is found from the tubes.
+        kind: "volume" or "mask", where the guess from the values is wrong.
+        units: "mm", "cm" or "m": the unit of the input's coordinates. By default millimetres.
+        series: The UID, number or description of a DICOM series. By default the best that holds vessels.
 
+    Raises:
+        RefusedError: With the cause, for input that holds no vessels.
+        BackendError: If "cuda" was asked for, and there is no GPU or it fails.
+    """
+    device, classifier, started = get_backend(backend), load_model(model), time.perf_counter()
+    options = {"kind": kind, "units": units, "threshold": threshold, "roots": roots}
+
+    @one_blas_thread()
     def analyze(one: Scan | Mesh) -> VesselResult:
-        read = time.perf_counter()
-        scan, tree = tree_of(one, device, kind, units, threshold, roots)
-        evidence = Evidence.of(tree)
-        said = opinions(evidence, classifier, device)
-        findings = [*classified_findings(evidence, said), *occlusions(tree, evidence)]
-        findings.sort(key=lambda f: (KINDS.index(f.kind), -f.figures.get("percent_stenosis", 0), -f.probability))
-        provenance = {
-            "version": gpucad.__version__,
-            "model_sha256": classifier.sha256,
-            "study_uid": scan.info.study_uid,
-            "series_uid": scan.info.series_uid,
-            "series_choice": scan.info.series_choice,
-            "kind": tree.image.kind,
-            "units": units or "mm",
-            "threshold": tree.threshold,
-            "voxel_mm": scan.spacing_mm[::-1].round(4).tolist(),
-        }
-        result = VesselResult(
-            findings,
-            list(_flags(tree, evidence, findings)),
-            device.name,
-            Seconds(),
-            provenance,
-            Detail(scan, tree, evidence, said.sections),
-        )
-        return replace(result, seconds=Seconds(read - started, time.perf_counter() - read))
+        return device.run(partial(_analyze, one, classifier, options, started))
 
     return first_accepted(inputs_of(source, "vessels", series), analyze)

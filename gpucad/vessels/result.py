@@ -126,7 +126,7 @@ class VesselResult:
         scan = self.detail.scan
         canonical = np.zeros(self.detail.tree.image.values.shape, np.uint8)
         canonical.ravel()[self.detail.tree.lumen] = 1
-        return scan.orientation().undo(canonical)
+        return scan.orientation.undo(canonical)
 
     def tabulated(self) -> Tabulated:
         grades = [finding.figures["percent_stenosis"] for finding in self.findings if finding.kind == "stenosis"]

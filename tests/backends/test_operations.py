@@ -3,11 +3,14 @@
 import numpy as np
 import pytest
 from scipy import ndimage
+from skimage.measure import block_reduce
 
 from gpucad.backends import cpu_label
-from gpucad.backends.tables import Boxes
+from gpucad.backends.filters import add, block_means, enclosed, slide
+from gpucad.backends.rows import Groups
+from gpucad.backends.tables import Boxes, Lattice
 from gpucad.calcium.features.derivatives import derivative_boxes
-from gpucad.doctor import check_boxes, check_labelling
+from gpucad.doctor import check_boxes, check_labelling, check_neighbours, check_sampling
 
 SHAPES = [(1, 1, 1), (1, 1, 70), (3, 70, 1), (40, 2, 2), (2, 3, 31), (3, 16, 32), (4, 17, 33), (7, 35, 67)]
 
@@ -53,17 +56,16 @@ def test_sums_that_wrap_and_boxes_too_large_for_32_bits(cpu):
     volume = np.full((20, 300, 300), 3071, np.int16)
     check_boxes(cpu, volume)
     whole = Boxes.of([[(np.array([[0, 20], [0, 300], [0, 300]]), 1.0)]])
-    assert cpu.box_features(cpu.integral_volume(volume), volume.shape, np.zeros((1, 3), int), whole) == pytest.approx(
-        3071
-    )
+    assert cpu.box_features(cpu.integral_volume(volume), volume.shape, np.zeros(1, int), whole) == pytest.approx(3071)
 
 
 @pytest.mark.parametrize("count", [0, 1, 60])
 def test_derivatives_are_bit_identical(cpu, cuda, count):
     volume, boxes = speckled((9, 40, 45), 0.3), derivative_boxes((3.0, 0.7, 0.6))
-    points = np.random.default_rng(3).integers(volume.shape, size=(count, 3))
+    index = np.random.default_rng(3).integers(volume.size, size=count)
     ours, theirs = (
-        b.box_features(b.integral_volume(b.upload(volume)), volume.shape, points, boxes) for b in (cuda, cpu)
+        b.to_host(b.box_features(b.integral_volume(b.upload(volume)), volume.shape, b.upload(index), boxes))
+        for b in (cuda, cpu)
     )
     assert ours.shape == (count, 50)
     np.testing.assert_array_equal(ours, theirs)
@@ -79,7 +81,8 @@ def test_sections_are_bit_identical(cpu, cuda, shape, count, rays):
         [rng.uniform(-2, np.array(shape) + 2, (count, 3)), rng.normal(0, 1, (count, 6)), settings]
     ).astype(np.float32)
     np.testing.assert_array_equal(
-        cuda.sample_sections(cuda.upload(volume), planes, rays), cpu.sample_sections(volume, planes, rays)
+        cuda.to_host(cuda.sample_sections(cuda.upload(volume), cuda.upload(planes), rays)),
+        cpu.sample_sections(volume, planes, rays),
     )
 
 
@@ -88,4 +91,53 @@ def test_sections_of_a_cone(backend):
     volume = np.stack([np.rint(3000 - 100 * np.hypot(x, y))] * 2).astype(np.int16)
     planes = np.array([[0.5, 20, 20, 0, 2, 0, 0, 0, 2, 2000, 3, 0.2, 9, 1]], np.float32)
     expected = np.array([5, 3000 * 10 - 200 * (6**3 - 4**3) / 3, 2200, 1800, 200])[:, None] * np.ones(12)
-    np.testing.assert_allclose(backend.sample_sections(backend.upload(volume), planes, 12)[:, 0], expected, rtol=0.02)
+    found = backend.sample_sections(backend.upload(volume), backend.upload(planes), 12)
+    np.testing.assert_allclose(backend.to_host(found)[:, 0], expected, rtol=0.02)
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_samples_are_the_nearest_voxels(backend, shape):
+    check_sampling(backend, speckled(shape, 0.5))
+
+
+def test_samples_halfway_go_to_the_even_voxel(backend):
+    lattice = Lattice(
+        backend.upload(np.arange(3, 9, dtype=np.int16)[:, None, None]), backend.upload(np.eye(3, 4)), (3, 0, 0)
+    )
+    anchors, offsets = (
+        np.array([[4.0, 0, 0], [5, 0, 0]]),
+        np.array([[-0.5, 0, 0], [0.5, 0, 0], [1e30, 0, 0], [-9, 0, 0]]),
+    )
+    found = backend.sample(lattice, backend.upload(anchors), backend.upload(offsets))
+    assert backend.to_host(found).tolist() == [[4, 4, 8, 3], [4, 6, 8, 3]]
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.parametrize("density", [0, 0.12, 0.5, 1])
+def test_neighbours_and_what_they_connect(backend, shape, density):
+    check_neighbours(backend, speckled(shape, density))
+
+
+@pytest.mark.parametrize("shape", SHAPES[2:])
+def test_filters_equal_the_libraries(backend, shape):
+    volume, factors = speckled(shape, 0.1), [min(side, n) for side, n in zip(shape, (2, 1, 3), strict=True)]
+    on_device, mask, window = backend.upload(volume), volume >= 130, np.ones((1, 3, 5))
+    sums = slide(on_device.astype(np.int32), (1, 2), add, backend)
+    np.testing.assert_array_equal(backend.to_host(sums), ndimage.correlate(volume.astype(int), window, mode="nearest"))
+    grown = slide(on_device >= 130, (1, 2), add, backend)
+    np.testing.assert_array_equal(backend.to_host(grown), ndimage.binary_dilation(mask, window))
+    whole = volume[tuple(slice(side // n * n) for side, n in zip(shape, factors, strict=True))]
+    means = block_means(on_device, factors, backend)
+    np.testing.assert_array_equal(backend.to_host(means), np.floor(block_reduce(whole, tuple(factors), np.mean)))
+    for axis in range(3):
+        after_first, before_last = (np.maximum.accumulate(each, axis) for each in (mask, np.flip(mask, axis)))
+        between = enclosed(on_device >= 130, axis, backend)
+        np.testing.assert_array_equal(backend.to_host(between), after_first & np.flip(before_last, axis))
+
+
+@pytest.mark.parametrize("count", [0, 1, 300])
+def test_groups_are_numbered_as_by_unique(backend, count):
+    key = np.random.default_rng(5).integers(40, size=count) << 36
+    groups, (values, inverse) = Groups.by(backend.upload(key), backend), np.unique(key, return_inverse=True)
+    np.testing.assert_array_equal(backend.to_host(groups.of_row), inverse)
+    np.testing.assert_array_equal(key[backend.to_host(groups.example)], values)

@@ -173,45 +173,12 @@ def test_a_journal_of_a_later_release_is_refused(cli, archive, tmp_path):
     assert (status, "format version is 99" in error, "Upgrade gpucad" in error) == (3, True, True)
 
 
-def test_a_dask_cluster_gives_the_same_results(archive, unbroken, tmp_path):
-    dask, address = [sys.executable, "-m", "dask"], tmp_path / "scheduler.json"
-    loopback = [
-        "--host",
-        "127.0.0.1",
-        "--scheduler-file",
-        address,
-        "--no-dashboard",
-        "--dashboard-address",
-        "127.0.0.1:0",
-    ]
-    commands = [["scheduler", "--port", "0", *loopback], *[["worker", "--nthreads", "1", *loopback]] * 2]
-    cluster = [subprocess.Popen([*dask, *command], stderr=subprocess.DEVNULL, cwd=tmp_path) for command in commands]
-    try:
-        for _ in range(600):
-            if address.exists() and address.read_text().endswith("}"):
-                break
-            time.sleep(0.1)
-        scheduler = json.loads(address.read_text())["address"]
-        run = subprocess.run(
-            [
-                *GPUCAD,
-                "batch",
-                "calcium",
-                archive,
-                "-o",
-                tmp_path,
-                "--outputs",
-                "json,report",
-                "--scheduler",
-                scheduler,
-            ],
-            timeout=180,
+def test_a_dask_cluster_gives_the_same_results(cli, archive, unbroken, tmp_path, dask_cluster):
+    with dask_cluster(tmp_path) as scheduler:
+        status, *_ = cli(
+            "batch", "calcium", archive, "-o", tmp_path, "--outputs", "json,report", "--scheduler", scheduler
         )
-    finally:
-        for process in cluster[::-1]:
-            process.terminate()
-            process.wait()
-    assert (run.returncode, (tmp_path / "results.csv").read_text()) == (3, (unbroken / "results.csv").read_text())
+    assert (status, (tmp_path / "results.csv").read_text()) == (3, (unbroken / "results.csv").read_text())
 
 
 def test_vessels_from_a_manifest(cli, write_nifti, tmp_path):

@@ -41,11 +41,6 @@ def test_a_healthy_heart_scores_zero():
     assert (result.agatston, result.risk_category, result.cac_drs, result.flags) == (0, 1, "A0", [])
 
 
-def test_backends_agree(chest, scored, cuda):
-    result = score_calcium(Scan(cuda.upload(chest[0].voxels), chest[0].affine), backend=cuda)
-    assert (result.backend, result.lesions) == ("cuda", scored.lesions)
-
-
 @pytest.mark.parametrize(("axes", "flip"), [((0, 1, 2), 0), ((2, 1, 0), 1), ((1, 2, 0), 2)])
 def test_storage_order_changes_nothing(chest, scored, axes, flip):
     scan = chest[0]

@@ -1,6 +1,7 @@
 """Real scans. The shipped models were trained on these patients: the model card has the figures that leave them out."""
 
 import csv
+import json
 from dataclasses import replace
 from functools import cache
 
@@ -9,6 +10,7 @@ import pytest
 import SimpleITK as sitk
 
 from gpucad import RefusedError, Scan, read_scan, score_calcium
+from gpucad.backends import cuda_obstacle
 from gpucad.bench.derivatives import correlations
 from gpucad.io.marks import Mark, marks_of, read_manifest, read_marks
 from gpucad.scan import regrid, transform
@@ -73,9 +75,25 @@ def test_anatomy_and_automatic_score(data, name):
     assert score_calcium(result.scan, marks=marks, backend="cpu").arteries == result.arteries
 
 
-def test_cuda_gives_the_same_lesions(data, cuda):
-    result = automatic(data, "4dlung-113")
-    assert score_calcium(result.scan, backend=cuda).lesions == result.lesions
+@pytest.mark.parametrize("name", SCANS)
+def test_cuda_gives_the_same_result(data, cuda, name, assert_same_result):
+    result = automatic(data, name)
+    assert_same_result(score_calcium(result.scan, backend=cuda), result)
+
+
+def test_cuda_scores_the_phantom_from_marks_alike(data, cuda, assert_same_result):
+    scan, marks = data / "ct/qrm-phantom", data / "ct/qrm-marks.csv"
+    assert_same_result(*(score_calcium(scan, marks=marks, backend=each) for each in (cuda, "cpu")))
+
+
+def test_the_command_scores_a_real_series_on_the_cuda_backend(data, machine, cli, tmp_path):
+    if cuda_obstacle():
+        machine()
+    status, out, error = cli("calcium", "score", data / "ct/nlst-101287", "-o", tmp_path, "--backend", "cuda")
+    result, expected = json.loads((tmp_path / "result.json").read_text()), automatic(data, "nlst-101287")
+    assert (status, error, "Backend: cuda" in out) == (0, "", True)
+    assert (result["backend"], result["arteries"]) == ("cuda", expected.to_json()["arteries"])
+    np.testing.assert_array_equal(read_scan(tmp_path / "labels.nii.gz").voxels, expected.labels())
 
 
 def test_other_formats_and_axis_orders_give_the_same_lesions(data, tmp_path):
@@ -111,6 +129,6 @@ def test_box_derivatives_follow_gaussian_ones(data):
         ("qrm-phantom", "heart"),
     ],
 )
-def test_refusals(data, name, cause):
+def test_refusals(data, backend, name, cause):
     with pytest.raises(RefusedError, match=f"{name}: .*{cause}"):
-        score_calcium(data / "ct" / name, backend="cpu")
+        score_calcium(data / "ct" / name, backend=backend)

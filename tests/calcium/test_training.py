@@ -160,7 +160,7 @@ def test_the_papers_features_come_first_and_derivatives_are_exact_on_a_quadratic
     z, y, x = np.indices((21, 41, 41)) - np.array([10, 20, 20])[:, None, None, None]
     volume = (3 * x + 2 * z + y * y - 2 * x * z).astype(np.int16)
     values = cpu.box_features(
-        cpu.integral_volume(volume), volume.shape, np.array([[10, 20, 20]]), derivative_boxes((3.0, 1.0, 1.0))
+        cpu.integral_volume(volume), volume.shape, np.array([volume.size // 2]), derivative_boxes((3.0, 1.0, 1.0))
     )
     expected = {"Lx": 3, "Ly": 0, "Lz": 2 / 3, "Lxx": 0, "Lyy": 2, "Lxy": 0, "Lxz": -2 / 3, "Lyz": 0, "Lzz": 0}
     for name, value in zip(NAMES[5:], values[0, 5:], strict=True):

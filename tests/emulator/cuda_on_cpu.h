@@ -33,9 +33,12 @@ constexpr int warpSize = 32;
 namespace emu {
 constexpr size_t STACK = 64 << 10;
 struct Context { void* jump[5]; const void* stack; size_t size; };
-struct Thread { Context context; dim3 index; unsigned mask, source, votes; uint64_t sent, got; };
+struct Thread { Context* context; dim3 index; unsigned mask, source, votes; uint64_t sent, got; };
 static Thread threads[1024];
-static Context host;
+static Context host, fibers[1024];
+// A thread takes a fiber when it starts and gives it back when it ends, so that few stacks are in the cache at once.
+static Context* idle[1024];
+static int n_idle, n_fibers;
 static int self, ready[1024], n_ready, n_threads, n_live, n_waiting, barrier_line;
 static unsigned live[32], arrived[32];
 static uint64_t state, block_serial;
@@ -56,7 +59,7 @@ EMU_RAW void transfer(Context& from, Context& to, ucontext_t* fresh = nullptr) {
     if (!__builtin_setjmp(from.jump)) fresh ? (void)setcontext(fresh) : jump(to);
     __sanitizer_finish_switch_fiber(nullptr, nullptr, nullptr);
 }
-static void suspend() { transfer(threads[self].context, host); }
+static void suspend() { transfer(*threads[self].context, host); }
 static void preempt() { ready[n_ready++] = self; suspend(); }
 static void fail(const char* what) {
     snprintf(error, sizeof error, "%s in block (%u,%u,%u), thread %d", what, blockIdx.x, blockIdx.y, blockIdx.z, self);
@@ -102,7 +105,7 @@ static void fiber() {
     __sanitizer_finish_switch_fiber(nullptr, &host.stack, &host.size);
     for (;; suspend()) {
         body(arguments);
-        --n_live;
+        --n_live, idle[n_idle++] = threads[self].context;
         live[self / 32] &= ~(1u << lane());
         for (int warp = self / 32, i = 0; arrived[warp] && i < 32; ++i)
             if (arrived[warp] >> i & 1) complete(warp, threads[32 * warp + i].mask);
@@ -110,26 +113,26 @@ static void fiber() {
 }
 
 static void run_block() {
-    static bool started[1024];
     ++block_serial, n_ready = n_live = n_threads, n_waiting = 0;
     memset(live, 0, sizeof live), memset(arrived, 0, sizeof arrived);
-    for (int t = 0; t < n_threads; ++t) ready[t] = t, live[t / 32] |= 1u << t % 32;
+    for (int t = 0; t < n_threads; ++t) ready[t] = t, threads[t].context = nullptr, live[t / 32] |= 1u << t % 32;
     while (n_ready && !*error) {
         std::swap(ready[random_below(n_ready)], ready[n_ready - 1]);
         Thread& thread = threads[self = ready[--n_ready]];
         threadIdx = thread.index;
-        if (started[self]) { transfer(host, thread.context); continue; }
+        if (!thread.context && n_idle) thread.context = idle[--n_idle];
+        if (thread.context) { transfer(host, *thread.context); continue; }
+        Context& context = *(thread.context = &fibers[n_fibers++]);
         ucontext_t fresh;
         getcontext(&fresh);
-        free((void*)thread.context.stack);
-        thread.context.stack = fresh.uc_stack.ss_sp = malloc(STACK);
-        thread.context.size = fresh.uc_stack.ss_size = STACK;
+        free((void*)context.stack);
+        context.stack = fresh.uc_stack.ss_sp = malloc(STACK);
+        context.size = fresh.uc_stack.ss_size = STACK;
         makecontext(&fresh, fiber, 0);
-        started[self] = true;
-        transfer(host, thread.context, &fresh);
+        transfer(host, context, &fresh);
     }
     if (n_live && !*error) fail("some threads never reach a barrier or warp call");
-    if (*error) memset(started, 0, sizeof started);
+    if (*error) n_idle = n_fibers = 0;
 }
 
 // Shared memory starts each block as junk, as it may on a GPU.

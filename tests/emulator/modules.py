@@ -7,11 +7,14 @@ import os
 import platform
 import re
 import subprocess
+from functools import cache
 from pathlib import Path
+from time import perf_counter
 
 import numpy as np
 
-from emulator.arrays import COUNTS, DeviceArray
+from emulator.arrays import DeviceArray
+from emulator.ledger import LEDGER
 
 HEADER = Path(__file__).with_name("cuda_on_cpu.h")
 CACHE = Path(__file__).with_name("__pycache__")
@@ -37,34 +40,42 @@ def _translate(code, filename):
     return f'{HEADER.read_text()}\n#line 1 "{filename}"\n{code}'
 
 
+def digest(*values):
+    return hashlib.sha256(repr(values).encode()).hexdigest()[:16]
+
+
+def compiled(source, flags):
+    path = CACHE / f"{digest(source, flags)}.so"
+    if not path.exists():
+        CACHE.mkdir(parents=True, exist_ok=True)
+        partial, environment = path.with_suffix(f".{os.getpid()}"), os.environ | {"LD_PRELOAD": ""}
+        subprocess.run(
+            ["g++", *flags, "-xc++", "-", "-o", partial], input=source, text=True, check=True, env=environment
+        )
+        partial.replace(path)
+    library = ctypes.CDLL(path)
+    library.emu_launch.restype = ctypes.c_char_p
+    return library
+
+
 class RawModule:
     def __init__(self, *, code, options=(), filename="kernels.cu", seed=0):
-        source = _translate(code, filename)
-        path = CACHE / f"{hashlib.sha256(repr((source, FLAGS)).encode()).hexdigest()[:16]}.so"
-        if not path.exists():
-            CACHE.mkdir(parents=True, exist_ok=True)
-            partial = path.with_suffix(f".{os.getpid()}")
-            environment = os.environ | {"LD_PRELOAD": ""}
-            subprocess.run(
-                ["g++", *FLAGS, "-xc++", "-", "-o", partial], input=source, text=True, check=True, env=environment
-            )
-            partial.replace(path)
-        self.library = ctypes.CDLL(path)
-        self.library.emu_launch.restype = ctypes.c_char_p
+        self.library = compiled(_translate(code, filename), FLAGS)
         self.seed = seed
+        self.get_function = cache(self._function)
 
-    def get_function(self, name):
+    def _function(self, name):
         text = ctypes.create_string_buffer(1024)
         self.library[f"signature_{name}"](text)
         parameters = text.value.decode().split()
 
         def launch(grid, block, args, *, shared_mem=0):
+            started = perf_counter()
             grid, block = (*grid, 1, 1)[:3], (*block, 1, 1)[:3]
             if min(grid + block) < 1 or math.prod(block) > 1024 or block[2] > 64 or max(grid[1:]) > 65535:
                 raise ValueError(f"{name}: invalid launch {grid} x {block}")
             if shared_mem > 48 << 10:
                 raise ValueError(f"{name}: more than 48 KiB of shared memory")
-            COUNTS["launches"] += 1
             values = [_pack(name, *pair) for pair in zip(parameters, args, strict=True)]
             error = self.library.emu_launch(
                 self.library[f"call_{name}"],
@@ -75,6 +86,9 @@ class RawModule:
             )
             if error:
                 raise RuntimeError(f"{name}: {error.decode()}")
+            LEDGER.charge(1)
+            LEDGER.kernels[name] += 1
+            LEDGER.seconds += perf_counter() - started
 
         return launch
 

@@ -84,4 +84,4 @@ def test_canonical_order_keeps_every_voxel_in_its_place():
         assert np.all(np.diag(canonical.affine[2::-1, :3]) > 0)
         index = np.rint(transform(np.linalg.inv(canonical.affine) @ affine, np.array([2, 11, 30]))).astype(int)
         assert canonical.voxels[tuple(index)] == VOXELS[2, 11, 30]
-        np.testing.assert_array_equal(scan.orientation().undo(canonical.voxels), VOXELS)
+        np.testing.assert_array_equal(scan.orientation.undo(canonical.voxels), VOXELS)

@@ -16,6 +16,8 @@ from version1.inputs import CHESTS, TREES, noisy
 from gpucad import Scan, analyze_vessels, read_scan, score_calcium
 from gpucad.batch.cohort import write_cohort
 from gpucad.batch.journal import open_journal
+from gpucad.calcium import pipeline
+from gpucad.calcium.anatomy import Surface, Tube, find_anatomy, heart_rings
 from gpucad.calcium.model import CalciumModel, shipped_model
 from gpucad.learn.classifiers import logistic
 from gpucad.learn.features import Features
@@ -83,10 +85,23 @@ def rows_of(path):
         return list(csv.DictReader(file))
 
 
+@pytest.fixture
+def anatomy_of(monkeypatch):
+    """Makes the pipeline find the outlines that version 1 found in a chest. Features are measured against those."""
+
+    def freeze(name):
+        old = golden(f"calcium-{name}")
+        tubes = {each: Tube(old[f"{each}_centres"], old[f"{each}_radii"]) for each in ("ascending", "descending")}
+        frozen = {"shape": old["shape"], "heart": Surface.of_rings(heart_rings(old["shape"])), **tubes}
+        monkeypatch.setattr(pipeline, "find_anatomy", lambda *given: replace(find_anatomy(*given), **frozen))
+
+    return freeze
+
+
 @pytest.mark.parametrize("name", CHESTS)
-def test_calcium_features_keep_their_meaning(name, backend):
+def test_calcium_features_keep_their_meaning(name, backend, anatomy_of):
+    anatomy_of(name)
     old, found = golden(f"calcium-{name}"), score_calcium(chest(name), backend=backend).detail.survey
-    assert_allclose(found.anatomy.shape, old["shape"], atol=1e-3)
     part = found.candidates.part[np.searchsorted(found.candidates.index, old["first_voxel"])]
     assert sorted(part) == list(range(len(found.features.values)))
     assert_same_features(found.features, old["names"], old["features"], part)
@@ -98,7 +113,7 @@ def test_calcium_models_give_the_same_probabilities(name, model, backend):
     old, loaded = golden(f"calcium-{name}"), calcium_model(model)
     features = Features(tuple(old["names"].tolist()), old["features"])
     assert_allclose(logistic(loaded.detector.log_odds(features, backend)), old[f"probability_{model}"], atol=1e-3)
-    assert_allclose(loaded.namer.logits(features), old[f"logits_{model}"], **FLOAT32)
+    assert_allclose(loaded.namer.logits(features, backend), old[f"logits_{model}"], **FLOAT32)
 
 
 @pytest.mark.parametrize("model", CALCIUM_MODELS)

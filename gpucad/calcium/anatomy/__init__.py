@@ -1,26 +1,37 @@
-"""Where the heart, the aorta, the valves and the coronary arteries lie. Positions are in the slabs' frame."""
+"""Stage 2: where the heart, the aorta, the valves and the coronary arteries lie. Positions are in the slabs' frame."""
 
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
+from scipy.linalg.lapack import dposv
 
-from gpucad.calcium.anatomy.aorta import Tube, trace_tube
+from gpucad.backends.tables import Array
+from gpucad.calcium.anatomy.aorta import Tube, trace_aorta
 from gpucad.calcium.anatomy.atlas import Atlas
-from gpucad.calcium.anatomy.heart import fit_heart, heart_rings
-from gpucad.calcium.anatomy.landmarks import ROWS
+from gpucad.calcium.anatomy.heart import Fit, fit_heart, likeness
+from gpucad.calcium.anatomy.landmarks import POINTS, ROWS, SIZES, centre_of, heart_rings
 from gpucad.calcium.anatomy.pyramid import Pyramid
-from gpucad.calcium.anatomy.surface import Surface
+from gpucad.calcium.anatomy.surface import Patches, Surface
+from gpucad.geometry import sphere_directions
 
-ASCENDING_MM, DESCENDING_MM = 17.0, 12.5
-"""Usual radii."""
-CIRCLE_PRECISION = np.diag([1 / 2.5**2, 1 / 2.5**2, 0])
+CIRCLE_SD_MM = 2.5
+"""How well a circle places the aorta within its slice. It says nothing of height."""
+
+
+def _chamber_shares(count: int = 3000, reach: float = 0.55) -> np.ndarray:
+    """[3, count]: a ball filled evenly, small enough against the heart's box to stay clear of the fat round it."""
+    depth = np.cbrt((np.arange(count) * 0.7548776662) % 1)  # Multiples of the plastic number's inverse spread evenly.
+    return np.ascontiguousarray(reach * depth * sphere_directions(count).T)
+
+
+CHAMBER_SHARES = _chamber_shares()
 
 
 @dataclass(frozen=True, eq=False)
 class Anatomy:
     shape: np.ndarray
-    """The shape model's points, as `layout` orders them."""
+    """The shape model's points, as `landmarks` orders them."""
     heart: Surface
     ascending: Tube
     descending: Tube
@@ -32,20 +43,49 @@ class Anatomy:
     def aorta(self) -> Surface:
         return self.given_aorta or self.ascending.surface + self.descending.surface
 
+    @cached_property
+    def heart_patches(self) -> Patches:
+        return self.heart.on(self.pyramid.backend)
+
+    @cached_property
+    def aorta_patches(self) -> Patches:
+        return self.aorta.on(self.pyramid.backend)
+
+    @cached_property
+    def chambers(self) -> Array:
+        """[n, 3] points spread through the chambers, on the backend."""
+        points = CHAMBER_SHARES * ((self.heart.box[1] - self.heart.box[0])[:, None] / 2)
+        points += centre_of(self.shape)[:, None]
+        return self.pyramid.backend.upload(points.T.copy())
+
+    @cached_property
+    def hu_at_landmarks(self) -> np.ndarray:
+        return self.pyramid.finest.at(self.shape)
+
+
+def _following(fit: Fit, atlas: Atlas, tubes: dict[str, Tube]) -> np.ndarray:
+    """The shape once it has heeded each tube in turn: circles are surer than rays, and the ostia follow the aorta.
+
+    This is Kalman's update, with each tube's x and y as the measurement.
+    """
+    basis = np.concatenate([atlas.basis.reshape(POINTS, 3, -1)[ROWS[name]] for name in tubes])
+    before, measured = basis @ fit.weights, basis[:, :2, :-1].reshape(2 * len(basis), -1)
+    gain = fit.covariance_times(measured.T)
+    spread = measured @ gain + CIRCLE_SD_MM**2 * np.eye(len(measured))
+    weights, targets, end = fit.weights.copy(), before.copy(), 0
+    for name, tube in tubes.items():
+        start, end = end, end + SIZES[name]
+        targets[start:end] = tube.centre_at(basis[start:end, 2] @ weights)
+        surprise = (targets - before)[:end, :2].ravel()
+        weights[:-1] = fit.weights[:-1] + gain[:, : 2 * end] @ dposv(spread[: 2 * end, : 2 * end], surprise)[1]
+    return atlas.shape(weights)
+
 
 def find_anatomy(pyramid: Pyramid, atlas: Atlas, heart: Surface | None = None, aorta: Surface | None = None) -> Anatomy:
     """Outline the organs. A given surface replaces ours; the coronary courses always come from the shape model."""
     fit = fit_heart(pyramid, atlas, heart.box.mean(axis=0) if heart else None)
-    tubes = {"descending": trace_tube(pyramid.finest, fit.shape[ROWS["descending"]], (9, 6), DESCENDING_MM)}
-    # The descending aorta is the easier to see, and says how wide the ascending one is likely to be.
-    expected = ASCENDING_MM * np.sqrt(np.median(tubes["descending"].radii) / DESCENDING_MM)
-    tubes["ascending"] = trace_tube(pyramid.finest, fit.shape[ROWS["ascending"]], (6, 6), float(expected))
-    # The circles are surer than the rays, and the ostia follow the aorta.
-    for name, tube in tubes.items():
-        points = fit.shape[ROWS[name]]
-        precision = np.broadcast_to(CIRCLE_PRECISION, (len(points), 3, 3))
-        fit = atlas.constrain(fit, ROWS[name], (tube.centre_at(points[:, 2]) - points) @ CIRCLE_PRECISION, precision)
-    heart = heart or Surface.of_rings(heart_rings(fit.shape))
-    return Anatomy(
-        fit.shape, heart, tubes["ascending"], tubes["descending"], aorta, atlas.likeness(pyramid, fit.shape), pyramid
-    )
+    shape = atlas.shape(fit.weights)
+    ascending, descending = trace_aorta(pyramid.finest, shape[ROWS["ascending"]], shape[ROWS["descending"]])
+    shape = _following(fit, atlas, {"descending": descending, "ascending": ascending})
+    (alike,) = likeness(pyramid, atlas, pyramid.backend.upload(shape[:, None]))
+    return Anatomy(shape, heart or Surface.of_rings(heart_rings(shape)), ascending, descending, aorta, alike, pyramid)

@@ -1,38 +1,65 @@
-"""The shape model of heart, aorta, valves and coronary courses, and its fit by ray shooting.
+"""The shape model of heart, aorta, valves and coronary courses, as it is stored.
 
-Each point shoots rays. A linear map, learnt for that point, turns the tissues they meet into a move and a certainty.
-The shape that best explains all the moves, given how shapes vary, starts the next round, with shorter rays.
+A shape is the mean shape plus a weighted sum of modes. Each of its points shoots rays, and a linear map, learnt for
+that point, turns the tissues that they meet into a move and a certainty. heart.py fits the model to a scan.
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from importlib.resources import files
 from pathlib import Path
 
 import numpy as np
 
-from gpucad.calcium.anatomy.landmarks import POINTS
-from gpucad.calcium.anatomy.pyramid import TISSUES, UNSEEN, Pyramid
+from gpucad.backends.tables import Array
+from gpucad.calcium.anatomy.pyramid import EVERY_HU, TISSUES, UNSEEN, Pyramid
 from gpucad.learn.store import Format, Stored
 
 FORMAT = Format("anatomy model")
+SEEN = (EVERY_HU != UNSEEN)[:, None]
 
 
 @dataclass(frozen=True)
 class Stage:
     cell_mm: int
     offsets: np.ndarray  # [samples, 3]
-    mean: np.ndarray  # [anchors, samples, tissues]
-    weights: np.ndarray  # [anchors, samples * tissues, 3]
+    mean: np.ndarray  # [anchors, samples, tissues]: what the rays usually meet
+    weights: np.ndarray  # [anchors, samples * tissues, 3], on the departures from that
     precision: np.ndarray  # [anchors, 3, 3]
 
-    def look(self, pyramid: Pyramid, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The tissues met from `anchors`, less their usual values, and which samples lie in the scan."""
-        return departures(pyramid.levels[self.cell_mm].around(anchors, self.offsets), self.mean)
+    @cached_property
+    def _channels(self) -> np.ndarray:
+        """By HU: the tissues and a 1, or zeros outside the scan, which so counts as usual and pulls nowhere."""
+        return np.hstack([TISSUES[:, : self.mean.shape[2]], SEEN]).astype(np.float64) * SEEN
 
-    def predict(self, pyramid: Pyramid, anchors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        values, seen = self.look(pyramid, anchors)
-        return (values.reshape(len(anchors), 1, -1) @ self.weights)[:, 0], seen.mean(axis=1)
+    @cached_property
+    def _regression(self) -> np.ndarray:
+        """[anchors, samples * channels, 4]: the last channel takes the mean away, and counts the samples."""
+        anchors, samples, tissues = self.mean.shape
+        matrix = np.zeros((anchors, samples, tissues + 1, 4))
+        matrix[:, :, :-1, :3] = self.weights.reshape(anchors, samples, tissues, 3)
+        matrix[:, :, -1, :3] = -(self.mean[:, :, None] @ matrix[:, :, :-1, :3])[:, :, 0]
+        matrix[:, :, -1, 3] = 1 / samples
+        return matrix.reshape(anchors, -1, 4)
+
+    def predict(self, pyramid: Pyramid, anchors: Array) -> Array:
+        """[anchors, tries, 4]: the map's answer in x, y and z, and the share of the samples that lie in the scan.
+
+        Sums are in double precision. In single, a GPU's order of adding would now and then move a sample into the next
+        cell, and the later rounds would grow that into another fit.
+        """
+        tables = map(pyramid.backend.constant, (self.offsets, self._channels, self._regression))
+        return pyramid.backend.regress(pyramid.levels[self.cell_mm].lattice, anchors, *tables)
+
+    @cached_property
+    def powers_of_usual(self) -> np.ndarray:
+        """[anchors * samples, 3]: the usual sum of the tissues at each sample, to the powers 0, 1 and 2."""
+        return self.mean.sum(axis=2, dtype=np.float64).reshape(-1, 1) ** np.arange(3)
+
+    @cached_property
+    def powers_of_found(self) -> np.ndarray:
+        """The same by HU, with zeros outside the scan."""
+        return self._channels[:, :-1].sum(axis=1, keepdims=True) ** np.arange(3) * SEEN
 
     def to_stored(self) -> Stored:
         return {
@@ -49,64 +76,45 @@ class Stage:
         return cls(stored["cell_mm"], stored["offsets"], mean, weights, stored["precision"])
 
 
-def departures(hu: np.ndarray, mean: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """What lies outside the scan counts as usual, and so pulls nowhere."""
-    values = np.ascontiguousarray(TISSUES[:, : mean.shape[-1]]).take(hu, axis=0)
-    values -= mean
-    seen = hu != UNSEEN
-    values[~seen] = 0
-    return values, seen
-
-
-@dataclass(frozen=True)
-class Fit:
-    shape: np.ndarray  # [POINTS, 3]
-    information: np.ndarray  # [modes, modes]
-    evidence: np.ndarray  # [modes]
-
-
 @dataclass(frozen=True)
 class Atlas:
     mean_shape: np.ndarray  # [POINTS, 3], centred on the heart
     modes: np.ndarray  # [POINTS, 3, modes], each scaled to one standard deviation
+    """The last three move the whole shape along x, y and z."""
     locators: list[Stage]
-    """Stages with one anchor, the heart's centre."""
+    """Stages with one anchor, the heart's centre. Their weights give its move."""
     stages: list[Stage]
     """Their weights give each point's move times its precision."""
     sha256: str = ""
 
-    def locate(self, pyramid: Pyramid, centres: np.ndarray) -> np.ndarray:
-        """Move each of [n, 3] guesses towards the heart's centre."""
-        for stage in self.locators:
-            for _ in range(2):
-                centres = centres + stage.predict(pyramid, centres)[0]
-        return centres
+    @cached_property
+    def basis(self) -> np.ndarray:
+        """[POINTS * 3, modes + 1]: the modes and then the mean shape, whose weight is always 1."""
+        return np.concatenate([self.modes, self.mean_shape[..., None]], axis=2).reshape(self.mean_shape.size, -1)
 
-    def constrain(self, fit: Fit, rows: np.ndarray | slice, pull: np.ndarray, precision: np.ndarray) -> Fit:
-        """Add what is known of some points: `pull` is each one's precision times its move from `fit.shape`."""
-        modes = self.modes[rows]
-        pull = pull + (precision @ (fit.shape - self.mean_shape)[rows, :, None])[..., 0]
-        flat = modes.reshape(-1, modes.shape[-1])
-        information = fit.information + flat.T @ (precision @ modes).reshape(flat.shape)
-        evidence = fit.evidence + flat.T @ pull.ravel()
-        return Fit(self.mean_shape + self.modes @ np.linalg.solve(information, evidence), information, evidence)
+    @cached_property
+    def modes_by_axis(self) -> np.ndarray:
+        """[3 * POINTS, modes]."""
+        return self.modes.swapaxes(0, 1).reshape(self.mean_shape.size, -1)
 
-    def step(self, pyramid: Pyramid, shape: np.ndarray, stage: Stage) -> Fit:
-        pull, seen = stage.predict(pyramid, shape)
-        count = self.modes.shape[-1]
-        prior = Fit(shape, np.eye(count), np.zeros(count))
-        trust = seen[:, None] ** 2 + 1e-3
-        return self.constrain(
-            prior, slice(None), pull * trust, stage.precision * (trust * seen[:, None] + 1e-3)[..., None]
-        )
+    @cached_property
+    def precise_modes(self) -> list[np.ndarray]:
+        """For each stage, [modes + 1, 3, POINTS]: the modes times each point's precision, and a spare row."""
+        return [np.pad((stage.precision @ self.modes).T, ((0, 1), (0, 0), (0, 0))).copy("C") for stage in self.stages]
 
-    def likeness(self, pyramid: Pyramid, shape: np.ndarray) -> float:
-        """Correlation of what surrounds the points with what usually does: near 1 on a heart."""
-        stage = self.stages[1]
-        values, seen = stage.look(pyramid, shape)
-        usual = stage.mean[seen].sum(axis=1)
-        found = usual + values[seen].sum(axis=1)
-        return float(np.corrcoef(found, usual)[0, 1]) if len(found) > POINTS and np.ptp(found) > 1e-3 else 0.0
+    @cached_property
+    def is_last(self) -> np.ndarray:
+        """[modes + 1, 1, 1]: picks that spare row."""
+        return np.arange(self.basis.shape[1])[:, None, None] == self.modes.shape[2]
+
+    def shape(self, weights: np.ndarray) -> np.ndarray:
+        return (self.basis @ weights).reshape(-1, 3)
+
+    def weights_at(self, centres: np.ndarray) -> np.ndarray:
+        """[n, modes + 1]: the mean shape moved to each of [n, 3] centres."""
+        weights = np.zeros((len(centres), self.basis.shape[1]))
+        weights[:, -4:-1], weights[:, -1] = centres / self.modes[0, 0, -3], 1
+        return weights
 
     def to_bytes(self) -> bytes:
         return FORMAT.to_bytes(

@@ -1,77 +1,93 @@
-"""The scan at 2, 4, 8 and 16 mm, on the host, where the anatomy is found."""
+"""The scan at 2, 4, 8 and 16 mm, where the anatomy is found."""
 
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from gpucad.backends import Backend
-from gpucad.backends.threads import spans
+from gpucad.backends.filters import block_means
+from gpucad.backends.rows import in_chunks
+from gpucad.backends.tables import Array, Lattice
+from gpucad.calcium.volume.search_box import ORIGIN
 from gpucad.calcium.volume.slabs import Slabs
-from gpucad.geometry import block_factors, block_means
-from gpucad.scan import AIR_HU, regrid, spacing_of, transform
+from gpucad.geometry import block_factors
+from gpucad.scan import AIR_HU, spacing_of
 
 CELLS_MM = (2, 4, 8, 16)
 MAX_HU = 1022
+"""Anything denser is simply bone."""
 UNSEEN = MAX_HU + 1
 """The value of every place outside the scan."""
+EVERY_HU = np.roll(np.arange(AIR_HU, UNSEEN + 1), AIR_HU)
+"""The values that a level can hold. A table made from these is indexed by HU, with negative ones from its end."""
+TISSUES = np.stack([(-150 - EVERY_HU) / 600, (20 - EVERY_HU) / 100, (EVERY_HU - 100) / 300], axis=1)
+TISSUES = TISSUES.clip(0, 1).astype(np.float32)
+"""By HU: how much a cell looks like lung, like fat or lung, and like bone."""
 
 
 class Level:
-    def __init__(self, hu: np.ndarray, affine: np.ndarray) -> None:
-        self._framed = np.pad(hu, 1, constant_values=UNSEEN)
-        self.hu, self.affine = self._framed[1:-1, 1:-1, 1:-1], affine
-        self._to_framed = np.linalg.inv(regrid(affine, -1.5))
+    """One scale, on the backend, inside a frame of UNSEEN cells."""
 
-    def around(self, anchors: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-        """The nearest cell's HU at each of [..., 3] anchors plus each of [..., n, 3] offsets, as [..., n]."""
-        base = transform(self._to_framed, anchors).astype(np.float32)
-        steps = (offsets @ self._to_framed[:3, :3].T).astype(np.float32)
-        flat: Any = 0
-        for axis, size in enumerate(self._framed.shape):
-            place = base[..., axis, None] + np.ascontiguousarray(steps[..., axis])
-            flat = flat * size + place.clip(np.float32(0), np.float32(size - 1), out=place).astype(np.int32)
-        return self._framed.take(flat)
+    def __init__(self, hu: Array, to_index: np.ndarray, spacing_mm: np.ndarray, backend: Backend) -> None:
+        framed = backend.xp.full([side + 2 for side in hu.shape], UNSEEN, np.int16)
+        self.hu, self.to_index, self.spacing_mm, self.backend = framed[1:-1, 1:-1, 1:-1], to_index, spacing_mm, backend
+        backend.xp.minimum(hu, np.int16(MAX_HU), out=self.hu)
+        self.lattice = Lattice(framed, backend.upload(to_index[:3]), (-1, -1, -1))
 
-    def at(self, points: np.ndarray) -> np.ndarray:
-        return self.around(points, np.zeros((1, 3)))[..., 0]
+    @classmethod
+    def placed(cls, hu: Array, affine: np.ndarray, backend: Backend) -> "Level":
+        return cls(hu, np.linalg.inv(affine), spacing_of(affine), backend)
 
-    def shrunk(self, cell_mm: float) -> "Level":
-        factors = block_factors(spacing_of(self.affine), self.hu.shape, cell_mm)
-        return Level(block_means(self.hu, factors, np), regrid(self.affine, (np.array(factors) - 1) / 2, factors))
+    @classmethod
+    def of_blocks(cls, finer: "Level | Slabs", factors: list[int], backend: Backend) -> "Level":
+        """Each cell is the mean of `factors` of the finer one's."""
+        slices, to_index = finer.hu, finer.to_index / [[n] for n in (*factors, 1)]
+        to_index[:3, 3] -= [(n - 1) / (2 * n) for n in factors]
+        if factors[0] == 1:  # Slices are then independent, and can be shared out.
+            hu = in_chunks(
+                lambda some: block_means(some, factors, backend), slices, slices.size // len(slices), backend
+            )
+        else:
+            hu = block_means(slices, factors, backend)
+        return cls(hu, to_index, finer.spacing_mm * factors, backend)
+
+    @property
+    def affine(self) -> np.ndarray:
+        return np.linalg.inv(self.to_index)
+
+    def around(self, anchors: Array, offsets: Array) -> Array:
+        """The nearest cell's HU at each of [..., 3] anchors plus each of [n, 3] or [..., n, 3] offsets."""
+        return self.backend.sample(self.lattice, anchors, offsets)
+
+    def at(self, points: Array) -> np.ndarray:
+        """The nearest cell's HU at each of [..., 3] points, on the host."""
+        backend = self.backend
+        return backend.to_host(self.around(backend.upload(points), backend.constant(ORIGIN)))[..., 0]
 
 
 @dataclass(frozen=True)
 class Pyramid:
     levels: dict[int, Level]
+    backend: Backend
 
     @classmethod
     def above(cls, finest: Level) -> "Pyramid":
         levels = [finest]
         for cell_mm in CELLS_MM[1:]:
-            levels.append(levels[-1].shrunk(cell_mm))
-        return cls(dict(zip(CELLS_MM, levels, strict=True)))
+            factors = block_factors(levels[-1].spacing_mm, levels[-1].hu.shape, cell_mm)
+            levels.append(Level.of_blocks(levels[-1], factors, finest.backend))
+        return cls(dict(zip(CELLS_MM, levels, strict=True)), finest.backend)
 
     @classmethod
     def of(cls, slabs: Slabs, backend: Backend) -> "Pyramid":
+        """The finest level keeps every slab, since they are already over 2 mm apart."""
         factors = [1, *block_factors(slabs.spacing_mm, slabs.hu.shape, CELLS_MM[0])[1:]]
-        parts = backend.map(lambda span: block_means(slabs.hu[span], factors, backend.xp), spans(len(slabs.hu), 8))
-        hu = backend.to_host(backend.xp.concatenate(parts)).clip(max=MAX_HU)
-        return cls.above(Level(hu, regrid(slabs.affine, (np.array(factors) - 1) / 2, factors)))
+        return cls.above(Level.of_blocks(slabs, factors, backend))
 
     @property
     def finest(self) -> Level:
         return self.levels[CELLS_MM[0]]
 
-    def share_seen(self, points: np.ndarray) -> float:
-        return float(np.mean(self.finest.at(points) != UNSEEN))
-
-
-def _tissue_table() -> np.ndarray:
-    hu = np.arange(AIR_HU, UNSEEN + 1)
-    table = np.stack([(-150 - hu) / 600, (20 - hu) / 100, (hu - 100) / 300], axis=1).clip(0, 1).astype(np.float32)
-    return np.roll(table, AIR_HU, axis=0)  # Negative HU then index it from the end.
-
-
-TISSUES = _tissue_table()
-"""By HU: how much a cell looks like lung, like fat or lung, and like bone."""
+    def share_seen(self, points: Array) -> np.ndarray:
+        """Of [n, ..., 3] points, along their first axis."""
+        return (self.finest.at(points) != UNSEEN).sum(axis=0) / len(points)

@@ -53,7 +53,7 @@ def _fit(order: int, sigma_mm: float, spacing_mm: float) -> Segments:
     return [(1 - b, 1 - a, weight / 2), (1 - half, half, -weight), (a, b, weight / 2)]
 
 
-@lru_cache(maxsize=32)
+@lru_cache(maxsize=512)  # Fitting takes 2 to 5 ms, and a cohort has a few hundred pixel sizes at most.
 def derivative_boxes(spacing_zyx: tuple[float, ...]) -> Boxes:
     """The 50 features of NAMES, in HU per mm to the power of their order."""
     fits = {key: _fit(key[0], key[1] * SCALE_UNIT_MM, key[2]) for key in product(range(3), SCALES, set(spacing_zyx))}

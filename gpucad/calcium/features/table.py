@@ -1,126 +1,142 @@
-"""What the classifier knows of each candidate: Išgum's 64 features, then ours."""
+"""What the classifier knows of each part: the 64 features of Išgum et al. (doi:10.1118/1.2710548), then ours."""
+
+from typing import Any
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
-from gpucad.backends.tables import Statistics
+from gpucad.backends import Backend
+from gpucad.backends.tables import COUNT, HU, Array, X, Y, Z
 from gpucad.calcium.anatomy import Anatomy
-from gpucad.calcium.anatomy.landmarks import ARTERY_OF_COURSE, ROWS, mitral_ring
-from gpucad.calcium.candidates.parts import Candidates, part_statistics, spread_mm2
+from gpucad.calcium.candidates.parts import Parts
+from gpucad.calcium.candidates.spread import principal_variances
 from gpucad.calcium.features import derivatives
-from gpucad.calcium.features.surroundings import lung_contact, surroundings
-from gpucad.calcium.scoring import ARTERIES
-from gpucad.calcium.volume.search_box import Noise, Region
-from gpucad.geometry import arc_lengths, resample, unit
-from gpucad.learn.features import Columns, Features
+from gpucad.calcium.features.place import place, xyz
+from gpucad.calcium.features.surroundings import contact, surroundings
+from gpucad.calcium.volume.search_box import Noise, SearchBox
+from gpucad.learn.features import Columns, Features, places, stacked
 
 ISGUM_COUNT = 64
+CENTROID_ROWS = np.array([Z, Y, X, COUNT])
+# Where each turns from linear to logarithmic, since differences matter less far from zero.
+SOFT_SD, SOFT_HU, SOFT_HEART_MM, SOFT_AORTA_MM = 2, 80, 4, 2
+MAX_OBJECT_MM3, MAX_OBJECT_MM2 = 6000, 400
+"""Past these an object is simply large, and how much of it the box holds should not matter."""
+POOLED = ("to_course", "near_heart_surface", "near_aortic_wall", "to_mitral_ring", "rays_to_fat", "touches_lung_3.2")
+POOLED_NAMES = tuple(f"{over}_{name}" for name in POOLED for over in ("object", "touching"))
+OWN_CONTACT_MM2 = 1.0
+"""Among the parts that it touches, a part counts itself as if by this area, so that one alone still has a mean."""
+BRIGHTNESS = (
+    "log_volume",
+    "log_peak",
+    "log_mean",
+    "peak_over_noise",
+    "smoothed_peak",
+    "smoothed_over_noise",
+    "log_noise",
+)
+WHOLE_OBJECT = tuple(f"object_log_{name}" for name in ("volume", "peak", "height", "axis1", "axis2", "axis3"))
 
 
-def _xyz(prefix: str, rows: np.ndarray) -> Columns:
-    return {f"{prefix}_{axis}": column for axis, column in zip("xyz", rows.T, strict=True)}
+def _size(xp: Any, count: Array, total_hu: Array, peak_hu: Array, *rest: Any) -> tuple[Array, ...]:
+    largest, middle, smallest, voxel_mm3 = rest
+    return count * voxel_mm3, largest / smallest, middle / smallest, total_hu / count, peak_hu.astype(np.float64)
 
 
-def _soft(values: np.ndarray, unit_size: float) -> np.ndarray:
-    """Linear near zero and logarithmic far from it, where differences matter less."""
-    return np.arcsinh(values / unit_size)
-
-
-def _place(centre: np.ndarray, anatomy: Anatomy) -> Columns:
-    """Position against the coronary courses, the valves and the aortic root."""
-    shape = anatomy.shape
-    lines = {name: resample(shape[ROWS[name]], 5 * len(shape[ROWS[name]])) for name in ARTERY_OF_COURSE}
-    apart = {name: cdist(centre, line) for name, line in lines.items()}
-    nearest = {name: distances.min(axis=1) for name, distances in apart.items()}
-    every = np.hstack(list(apart.values())).argmin(axis=1)
-    offset = centre - np.vstack(list(lines.values()))[every]
-    along = np.concatenate([arc_lengths(line) + 40 * (name not in ARTERIES) for name, line in lines.items()])
-    ring, valve, left_main = mitral_ring(shape), shape[ROWS["aortic_valve"]], shape[ROWS["LM"]]
-    to_ring = cdist(centre, ring).min(axis=1)
-    columns = {f"to_{name}": _soft(distance, 4) for name, distance in nearest.items()}
-    columns["to_course"] = _soft(np.linalg.norm(offset, axis=1), 3)
-    columns["along_course"] = along[every]
-    columns |= _xyz("from_course", _soft(offset, 5))
-    columns["to_mitral_ring"] = _soft(to_ring, 4)
-    columns["ring_less_lcx"] = _soft(to_ring - nearest["LCX"], 4)
-    columns["to_mitral_centre"] = _soft(np.linalg.norm(centre - ring.mean(axis=0), axis=1), 10)
-    columns["to_aortic_valve"] = _soft(np.linalg.norm(centre - valve, axis=1), 10)
-    columns["past_bifurcation"] = _soft((centre - left_main[-1]) @ unit(left_main[-1] - left_main[0]), 4)
-    columns |= _xyz("from_bifurcation", _soft(centre - left_main[-1], 8))
-    columns |= _xyz("from_right_ostium", _soft(centre - shape[ROWS["RCA"]][0], 8))
-    axis = anatomy.ascending.centre_at(centre[:, 2])
-    columns["to_root_axis"] = _soft(np.linalg.norm(centre - axis, axis=1), 10)
-    return columns
-
-
-def _of_whole_object(candidates: Candidates, count: np.ndarray, columns: Columns) -> Columns:
-    """Means over all parts of each part's object, and over the parts that it touches."""
-    owner, (a, b) = candidates.part_object, candidates.contacts.T
-    weight = np.concatenate([candidates.contact_mm2, candidates.contact_mm2, np.full(len(owner), 1.0)])
-    into, other = (np.concatenate([*ends, np.arange(len(owner))]) for ends in ((a, b), (b, a)))
-    out = {}
-    for name, values in columns.items():
-        out[f"object_{name}"] = (np.bincount(owner, count * values) / np.bincount(owner, count))[owner]
-        out[f"touching_{name}"] = np.bincount(into, weight * values[other]) / np.bincount(into, weight)
-    return out
-
-
-def describe(candidates: Candidates, objects: Statistics, region: Region, anatomy: Anatomy, noise: Noise) -> Features:
-    slabs, backend = region.slabs, region.backend
-    parts = part_statistics(candidates, region)
-    centre, peak = slabs.position(parts.centroid_zyx + region.low), region.position(parts.peak_index)
-    axes = np.linalg.eigvalsh(spread_mm2(parts, region))
-    to_heart, outward = anatomy.heart.nearest(centre)
-    to_aorta, from_aorta = anatomy.aorta.nearest(centre)
-    box = anatomy.heart.box
-    boxes = derivatives.derivative_boxes(tuple(slabs.spacing_mm.round(4).tolist()))
-    gaussian = backend.box_features(
-        backend.integral_volume(region.hu), region.shape, region.zyx(parts.peak_index), boxes
+def _brightness(
+    xp: Any, mm3: Array, peak_hu: Array, mean_hu: Array, smoothed_peak: Array, *noise: float
+) -> tuple[Array, ...]:
+    blood_hu, sd, smoothed_sd = noise
+    smoothed = smoothed_peak.astype(np.float64) - blood_hu
+    return (
+        xp.log(mm3),
+        xp.log(peak_hu),
+        xp.log(mean_hu),
+        xp.arcsinh((peak_hu - blood_hu) / sd / SOFT_SD),
+        xp.arcsinh(smoothed / SOFT_HU),
+        xp.arcsinh(smoothed / smoothed_sd / SOFT_SD),
+        xp.log(0 * mm3 + sd),
     )
-    paper = {
-        "volume": parts.count * slabs.voxel_mm3,
-        "lambda1_over_lambda3": axes[:, 2] / axes[:, 0],
-        "lambda2_over_lambda3": axes[:, 1] / axes[:, 0],
-        **_xyz("image", centre),
-        **_xyz("heart", (centre - box[0]) / (box[1] - box[0])),
+
+
+def _near_walls(xp: Any, to_heart: Array, to_aorta: Array) -> tuple[Array, ...]:
+    return xp.arcsinh(to_heart / SOFT_HEART_MM), xp.arcsinh(to_aorta / SOFT_AORTA_MM)
+
+
+def _whole_object(xp: Any, count: Array, peak_hu: Array, voxel_mm3: float, *variances: Array) -> tuple[Array, ...]:
+    *axes, height = (xp.log(xp.minimum(variance, MAX_OBJECT_MM2)) for variance in variances)
+    return xp.log(xp.minimum(count * voxel_mm3, MAX_OBJECT_MM3)), xp.log(peak_hu), height, *axes
+
+
+def _in_heart_box(centre: Array, anatomy: Anatomy, backend: Backend) -> Array:
+    """[3, n], from 0 at one corner to 1 at the other."""
+    low, high = anatomy.heart.box
+    affine = np.eye(3, 4)
+    affine[:, 3] = -low
+    return backend.upload(affine / (high - low)[:, None]) @ centre
+
+
+def _area_ratio(centre: Array, to_heart: Array, outward: Array, anatomy: Anatomy, backend: Backend) -> Array:
+    """0 outside the heart, where most parts lie."""
+    inside, ratio = backend.xp.flatnonzero(to_heart < 0), backend.xp.zeros(len(to_heart))
+    if len(inside):
+        ratio[inside] = anatomy.heart_patches.area_ratio(centre.take(inside, axis=1), outward.take(inside, axis=1))
+    return ratio
+
+
+def _mean_with_own(xp: Any, total: Array, weight: Array, own: Array, out: Array) -> None:
+    out[...] = (total + OWN_CONTACT_MM2 * own) / (weight + OWN_CONTACT_MM2)
+
+
+def _pooled(values: Array, parts: Parts, backend: Backend) -> Array:
+    """Means of [features, n] values over all parts of each part's object, and over the parts that it touches.
+
+    The last feature must be 1, and so gives the weights' own sums.
+    """
+    xp, (part, other), count = backend.xp, parts.touching, len(parts.statistics)
+    by_object = backend.totals(parts.owner, values * parts.statistics.count, parts.objects).take(parts.owner, axis=1)
+    by_contact = backend.totals(part, values.take(other, axis=1) * parts.contact_mm2, count)
+    out = xp.empty((len(values) - 1, 2, count))
+    xp.divide(by_object[:-1], by_object[-1], out=out[:, 0])
+    backend.elementwise(_mean_with_own, by_contact[:-1], by_contact[-1], values[:-1], out[:, 1])
+    return out.reshape(2 * len(out), count)
+
+
+def describe(parts: Parts, box: SearchBox, anatomy: Anatomy, noise: Noise) -> Features:
+    """The table stays on the backend."""
+    backend, own, whole, voxel_mm3 = box.backend, parts.statistics, parts.whole, box.slabs.voxel_mm3
+    each, peak = backend.elementwise, own.peak_index
+    centre = box.to_mm @ (own.table.take(backend.constant(CENTROID_ROWS), axis=0) / own.count)
+    to_heart, outward = anatomy.heart_patches.nearest(centre)
+    to_aorta, from_aorta = anatomy.aorta_patches.nearest(centre)
+    axes = principal_variances(own, box)[:3]
+    mm3, elongation, flatness, mean_hu, peak_hu = each(_size, own.count, own.table[HU], own.peak_hu, *axes, voxel_mm3)
+    boxes = derivatives.derivative_boxes(tuple(box.slabs.spacing_mm.round(4).tolist()))
+    isgum: Columns = {
+        "volume": mm3,
+        "lambda1_over_lambda3": elongation,
+        "lambda2_over_lambda3": flatness,
+        xyz("image"): centre[:3],
+        xyz("heart"): _in_heart_box(centre, anatomy, backend),
         "heart_distance": to_heart,
-        "heart_area_ratio": anatomy.heart.area_ratio(centre, outward) * (to_heart < 0),
+        "heart_area_ratio": _area_ratio(centre, to_heart, outward, anatomy, backend),
         "aorta_distance": to_aorta,
-        "mean_hu": parts.mean_hu,
-        "max_hu": parts.peak_hu,
-        **dict(zip(derivatives.NAMES, gaussian.T, strict=True)),
+        "mean_hu": mean_hu,
+        "max_hu": peak_hu,
+        derivatives.NAMES: backend.box_features(backend.integral_volume(box.hu), box.shape, peak, boxes).T,
     }
-
-    owner = candidates.part_object
-    smooth_peak = region.take(region.smooth, parts.peak_index).astype(float)
-    object_spread = spread_mm2(objects, region)
-    object_axes = np.linalg.eigvalsh(object_spread)
-    ours = {
-        "log_volume": np.log(paper["volume"]),
-        "log_peak": np.log(parts.peak_hu),
-        "log_mean": np.log(parts.mean_hu),
-        "peak_over_noise": _soft((parts.peak_hu - noise.blood_hu) / noise.sd, 2),
-        "smoothed_peak": _soft(smooth_peak - noise.blood_hu, 80),
-        "smoothed_over_noise": _soft((smooth_peak - noise.blood_hu) / noise.smoothed_sd, 2),
-        "log_noise": np.full(len(parts), np.log(noise.sd)),
-        "near_heart_surface": _soft(to_heart, 4),
-        "near_aortic_wall": _soft(to_aorta, 2),
-        **_xyz("outward", outward),
-        "object_log_volume": np.log(np.minimum(candidates.object_mm3, 6000))[owner],
-        "object_log_peak": np.log(objects.peak_hu)[owner],
-        "object_log_height": np.log(object_spread[:, 0, 0].clip(max=400))[owner],
-        **{f"object_log_axis{i + 1}": np.log(object_axes[:, 2 - i].clip(max=400))[owner] for i in range(3)},
-        **_place(centre, anatomy),
-        **surroundings(region, peak, outward, from_aorta),
-        **lung_contact(region, region.from_slabs(candidates.index), candidates.part),
-    }
-    pooled = (
-        "to_course",
-        "near_heart_surface",
-        "near_aortic_wall",
-        "to_mitral_ring",
-        "rays_to_fat",
-        "touches_lung_3.2",
+    brightness = each(
+        _brightness, mm3, peak_hu, mean_hu, box.smooth.take(peak), noise.blood_hu, noise.sd, noise.smoothed_sd
     )
-    ours |= _of_whole_object(candidates, parts.count, {name: ours[name] for name in pooled})
-    return Features.of(paper | ours)
+    of_whole = each(_whole_object, whole.count, whole.peak_hu, voxel_mm3, *principal_variances(whole, box))
+    ours: Columns = {
+        **dict(zip(BRIGHTNESS, brightness, strict=True)),
+        **dict(zip(("near_heart_surface", "near_aortic_wall"), each(_near_walls, to_heart, to_aorta), strict=True)),
+        xyz("outward"): outward,
+        **dict(zip(WHOLE_OBJECT, of_whole, strict=True)),
+        **place(centre, anatomy, backend),
+        **surroundings(box, box.zyx(peak), outward, from_aorta),
+        **contact(box, parts),
+    }
+    names, table = stacked(isgum | ours | {"one": centre[3]}, backend)
+    pooled = _pooled(table.take(backend.constant(places(names, (*POOLED, "one"))), axis=0), parts, backend)
+    return Features.of({names[:-1]: table[:-1], POOLED_NAMES: pooled}, backend)

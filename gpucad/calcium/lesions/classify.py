@@ -1,20 +1,27 @@
 """From the model's opinion of each part to whole lesions, each with one label."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from gpucad.backends import Backend
+from gpucad.backends import HOST, Backend
 from gpucad.calcium.candidates.parts import Candidates
 from gpucad.calcium.model import NAMES, CalciumModel
-from gpucad.calcium.scoring import ARTERIES, CORONARY, Rule, voxel_weights
-from gpucad.calcium.volume.slabs import Grid
+from gpucad.calcium.scoring import ARTERIES, CORONARY
 from gpucad.learn.classifiers import logistic
 from gpucad.learn.features import Features
 
+AORTA, REJECTED = NAMES.index("aorta"), NAMES.index("rejected")
 COUPLING_MM = 2.0
 """A part heeds a neighbour as much as this depth of itself behind their shared face."""
+AGREEING_ROUNDS = 8
+"""An opinion travels one part a round, and fades within a few."""
 SURE_LOG_ODDS = 7.0
+"""No part is surer than about 999 in 1,000, so that none can overrule all its neighbours."""
+DOUBTFUL_SHARE = 1 / 3
+"""Of the cut. Parts that fail only this narrowly stay apart from the bone or aorta that they touch, for review."""
 MIN_BRANCH_MM3, MIN_BRANCH_SHARE = 12.0, 0.2
 """An artery's share of an object stays apart only if it reaches one of these."""
 
@@ -28,80 +35,57 @@ class Lesions:
     probability: np.ndarray  # [lesions], of being coronary
     artery: np.ndarray  # [lesions], text: where it would count if it were coronary
 
-    @property
+    @cached_property
     def coronary(self) -> np.ndarray:
-        return np.isin(self.label, CORONARY)
+        return np.array([label in CORONARY for label in self.label.tolist()], bool)
 
 
-def _agreed(values: np.ndarray, mm3: np.ndarray, candidates: Candidates) -> np.ndarray:
-    """Pull each part's values towards those of the parts it touches, so that objects split only on good evidence."""
-    into, other = np.vstack([candidates.contacts, candidates.contacts[:, ::-1]]).T
-    pull = COUPLING_MM * np.tile(candidates.contact_mm2, 2)
-    total = mm3 + np.bincount(into, pull, len(mm3))
-    out = []
-    for own in values.T:
-        agreed = own
-        for _ in range(8):
-            agreed = (mm3 * own + np.bincount(into, pull * agreed[other], len(mm3))) / total
-        out.append(agreed)
-    return np.stack(out, axis=1)
+def _agreed(opinions: np.ndarray, mm3: np.ndarray, candidates: Candidates) -> np.ndarray:
+    """Pull each part's opinions towards those of the parts it touches, so that objects split only on good evidence."""
+    (part, other), pull, count = candidates.touching, COUPLING_MM * candidates.contact_mm2, len(mm3)
+    total = mm3 + np.bincount(part, pull, count)
+    heeds = csr_array((pull / total[part], other, part.searchsorted(np.arange(count + 1))), shape=(count, count))
+    agreed, own = opinions, opinions * (mm3 / total)[:, None]
+    for _ in range(AGREEING_ROUNDS):
+        agreed = heeds @ agreed
+        agreed += own
+    return agreed
 
 
-def _pooled(group: np.ndarray, weight: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
-    total = np.zeros((count, values.shape[1]))
-    np.add.at(total, group, weight[:, None] * values)
-    return total
+def _opinions(features: Features, model: CalciumModel, backend: Backend) -> np.ndarray:
+    """[parts, 6] log odds: of being coronary, of being the aorta's if not, and of each artery against the likeliest."""
+    logits, arteries = model.namer.logits(features, backend).T, len(ARTERIES)
+    opinions = np.empty((2 + arteries, logits.shape[1]))
+    opinions[0], opinions[1] = model.detector.log_odds(features, backend), logits[AORTA] - logits[REJECTED]
+    opinions[2:] = logits[:arteries]
+    opinions[2:] -= opinions[2:].max(axis=0)
+    return np.ascontiguousarray(opinions.clip(-SURE_LOG_ODDS, SURE_LOG_ODDS).T)
+
+
+def _arteries(likeliest: np.ndarray, coronary_mm3: np.ndarray, owner: np.ndarray, objects: int) -> np.ndarray:
+    """Each part's likeliest artery, unless that has only a sliver of its object, which then goes to the main one."""
+    shares = np.bincount(owner * len(ARTERIES) + likeliest, coronary_mm3, objects * len(ARTERIES))
+    shares = shares.reshape(objects, len(ARTERIES))
+    least = np.minimum(MIN_BRANCH_MM3, MIN_BRANCH_SHARE * shares.sum(axis=1))
+    return np.where(shares[owner, likeliest] < least[owner], shares.argmax(axis=1)[owner], likeliest)
 
 
 def judge(
     candidates: Candidates, features: Features, model: CalciumModel, backend: Backend, cut: float = 0.5
 ) -> Lesions:
-    """Parts of one object that agree form a lesion. Those with a probability of at least `cut` are coronary."""
-    mm3, owner, arteries = features["volume"].astype(np.float64), candidates.part_object, len(ARTERIES)
-    logits = model.namer.logits(features)
-    artery_logits = logits[:, :arteries] - logits[:, :arteries].max(axis=1, keepdims=True)
-    opinions = np.column_stack(
-        [model.detector.log_odds(features, backend), logits[:, arteries] - logits[:, arteries + 1], artery_logits]
-    )
-    agreed = _agreed(opinions.clip(-SURE_LOG_ODDS, SURE_LOG_ODDS), mm3, candidates)
-    probability = logistic(agreed[:, 0])
+    """Parts of one object that agree form a lesion. Those with a probability of at least `cut` are coronary.
+
+    The classifiers run on the backend. What follows is work on a small graph, and stays on the host.
+    """
+    mm3, owner = features["volume"].astype(np.float64), candidates.part_object
+    agreed = _agreed(_opinions(features, model, backend), mm3, candidates)
+    probability, artery_odds = logistic(agreed[:, 0]), agreed[:, 2:]
     coronary = probability >= cut
-
-    artery = agreed[:, 2:].argmax(axis=1)
-    shares = _pooled(owner, mm3 * coronary, np.eye(arteries)[artery], len(candidates.object_mm3))[owner]
-    sliver = shares[np.arange(len(owner)), artery] < np.minimum(MIN_BRANCH_MM3, MIN_BRANCH_SHARE * shares.sum(axis=1))
-    name = np.where(coronary, np.where(sliver, shares.argmax(axis=1), artery), arteries + (agreed[:, 1] <= 0))
-    # Parts that only just fail stay apart from the bone or aorta that they touch, so that a review can take them.
-    doubtful = ~coronary & (probability >= cut / 3)
+    artery = _arteries(artery_odds.argmax(axis=1), mm3 * coronary, owner, len(candidates.object_mm3))
+    name = np.where(coronary, artery, np.where(agreed[:, 1] > 0, AORTA, REJECTED))
+    doubtful = ~coronary & (probability >= cut * DOUBTFUL_SHARE)
     keys, lesion = np.unique((owner * 2 + doubtful) * len(NAMES) + name, return_inverse=True)
-    means = (
-        _pooled(lesion, mm3, np.column_stack([probability, agreed[:, 2:]]), len(keys))
-        / np.bincount(lesion, mm3)[:, None]
-    )
+    means = HOST.totals(lesion, np.vstack([probability, artery_odds.T]) * mm3, len(keys)) / np.bincount(lesion, mm3)
     names, label = np.array(NAMES), keys % len(NAMES)
-    return Lesions(
-        lesion[candidates.part],
-        names[label],
-        means[:, 0],
-        names[np.where(label < arteries, label, means[:, 1:].argmax(axis=1))],
-    )
-
-
-def agatston_scores(
-    index: np.ndarray,
-    hu: np.ndarray,
-    lesion: np.ndarray,
-    coronary: np.ndarray,
-    grid: Grid,
-    rule: Rule,
-    backend: Backend,
-) -> np.ndarray:
-    """Each lesion's score. Coronary voxels form their pieces together, and never with other voxels."""
-    shape, pixel_mm2, voxel_mm3 = grid
-    scores = np.zeros(len(coronary))
-    for side in (coronary, ~coronary):
-        mine = np.flatnonzero(np.append(side, False)[lesion])
-        scores += np.bincount(
-            lesion[mine], voxel_weights(index[mine], hu[mine], shape, pixel_mm2, rule, backend), len(scores)
-        )
-    return scores * voxel_mm3 / 3
+    would_count_in = np.where(label < len(ARTERIES), label, means[1:].argmax(axis=0))
+    return Lesions(lesion.take(candidates.part), names[label], means[0], names[would_count_in])

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.spatial.distance import cdist
 
+from gpucad.backends import HOST
 from gpucad.calcium.candidates.components import LESION_LIMIT_MM3, Objects
 from gpucad.calcium.candidates.parts import Candidates
 from gpucad.calcium.scoring import CORONARY
-from gpucad.calcium.volume.search_box import Region
+from gpucad.calcium.volume.search_box import SearchBox
 from gpucad.calcium.volume.slabs import Slabs
 from gpucad.errors import RefusedError
 from gpucad.io.marks import Mark
@@ -71,23 +71,26 @@ def _refusal(mark: Mark, cause: str) -> RefusedError:
     return RefusedError(f"{mark.origin}: the mark at ({', '.join(f'{v:g}' for v in mark.point_mm)}) {cause}")
 
 
-def locate_marks(marks: Sequence[Mark], objects: Objects, region: Region) -> list[Hit]:
+def locate_marks(marks: Sequence[Mark], objects: Objects, box: SearchBox) -> list[Hit]:
     """The voxel above the threshold that each mark lies in, or the nearest within reach, preferring likely lesions."""
-    slabs, hits = region.slabs, []
+    if not marks:
+        return []
+    slabs, hits, low = box.slabs, [], np.array(box.low)
+    labels, plausible = objects.moved(HOST), HOST.to_host(objects.plausible)
     reach = np.ceil(REACH_MM / slabs.spacing_mm).astype(int)
-    window = slabs.position(np.indices(2 * reach + 1).reshape(3, -1).T - reach)
+    window = np.indices(2 * reach + 1).reshape(3, -1).T - reach
     for mark in marks:
-        point = np.array(mark.point_mm) - slabs.origin_lps
-        index = region.nearest(point + window)
-        gap = np.abs(region.zyx(index) + region.low - slabs.index(point)) - 0.5
-        distance, owner = np.linalg.norm(gap.clip(0) * slabs.spacing_mm, axis=1), objects.at(index)
+        place = slabs.index(np.array(mark.point_mm) - slabs.origin_lps)
+        zyx = np.rint(place + window).clip(low, low + box.shape - 1).astype(int)
+        distance = np.linalg.norm((np.abs(zyx - place) - 0.5).clip(0) * slabs.spacing_mm, axis=1)
+        owner = labels.at(np.ravel_multi_index(tuple((zyx - low).T), box.shape))
         near = np.flatnonzero((owner >= 0) & (distance <= REACH_MM))
         label = label_of(mark.label, mark.origin)
         if not len(near):
             hits.append(Hit(mark, label, -1, -1))
             continue
-        best = near[np.argmin(distance[near] + REACH_MM * ((distance[near] > 0) & ~objects.plausible[owner[near]]))]
-        hits.append(Hit(mark, label, int(owner[best]), int(region.in_slabs(index[best]))))
+        best = near[np.argmin(distance[near] + REACH_MM * ((distance[near] > 0) & ~plausible[owner[near]]))]
+        hits.append(Hit(mark, label, int(owner[best]), int(np.ravel_multi_index(tuple(zyx[best]), slabs.hu.shape))))
     said: dict[int, Hit] = {}
     for hit in hits:
         first = said.setdefault(hit.index, hit)
@@ -112,6 +115,8 @@ def claim(
     `group` numbers each voxel's share of its object after automatic splitting. A mark takes its group, and the object's
     unmarked groups go to the nearest mark, except for `loose` voxels: aorta or bone that a lesion merely touches.
     """
+    from scipy.spatial.distance import cdist
+
     owner = candidates.part_object[candidates.part]
     group = owner if group is None else group
     taken = np.full(len(owner), -1)

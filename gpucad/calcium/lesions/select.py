@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from gpucad.backends import Backend
-from gpucad.calcium.lesions.classify import Lesions, agatston_scores
+from gpucad.calcium.lesions.classify import Lesions
 from gpucad.calcium.lesions.from_marks import MAX_LESION_MM3, claim
 from gpucad.calcium.result import Lesion, Survey
-from gpucad.calcium.scoring import CORONARY, Rule
+from gpucad.calcium.scoring import CORONARY, Rule, agatston_scores
 from gpucad.results import millimetres
 
 LISTED_FROM = 0.02
@@ -42,25 +42,25 @@ def marked_lesions(found: Survey, judged: Lesions | None) -> Lesions:
 
 
 def _peaks(group: np.ndarray, hu: np.ndarray) -> np.ndarray:
-    """The place of each group's highest value, the first where several tie, in order of group."""
-    order = np.lexsort((-hu.astype(np.int32), group))
-    return order[np.flatnonzero(np.diff(group[order], prepend=-1))]
+    """The place of each group's highest value, the first where several tie, with the highest peaks first."""
+    order = np.argsort(-hu, kind="stable")
+    return order[np.sort(np.unique(group[order], return_index=True)[1])]
 
 
 def _worth_listing(found: Survey, lesions: Lesions, scores: np.ndarray) -> np.ndarray:
     candidates = found.candidates
     assert found.features
-    first = np.unique(lesions.of_voxel, return_index=True)[1]
-    owner = candidates.part_object[candidates.part[first]]
-    inside = (found.features["heart_distance"][candidates.part[first]] < 0) & (
-        candidates.object_mm3[owner] < MAX_LESION_MM3
-    )
+    first_part = np.empty(len(scores), np.intp)
+    first_part[lesions.of_voxel[::-1]] = candidates.part[::-1]
+    owner = candidates.part_object[first_part]
+    inside = (found.features["heart_distance"][first_part] < 0) & (candidates.object_mm3[owner] < MAX_LESION_MM3)
     notable = (scores > 0) & ((lesions.probability >= LISTED_FROM) | (inside & (scores >= LISTED_AGATSTON)))
     notable &= lesions.label == "rejected"
     notable[np.argsort(-lesions.probability * notable, kind="stable")[MAX_LISTED_REJECTS:]] = False
     listed = notable | ((lesions.label != "rejected") & (scores > 0))
     # All of a split object is listed, so that marks made from the list leave no part of it undecided.
-    return listed | (np.isin(owner, owner[listed]) & ~_loose(lesions.label, candidates.object_mm3[owner]))
+    is_split = np.bincount(owner, listed)[owner] > 0
+    return listed | (is_split & ~_loose(lesions.label, candidates.object_mm3[owner]))
 
 
 def list_lesions(
@@ -82,29 +82,32 @@ def list_lesions(
     mm3, total_hu = np.bincount(lesion, minlength=count) * slabs.voxel_mm3, np.bincount(lesion, hu, count)
     group = lesion if judged is None else judged.of_voxel[voxels] * count + lesion
     peaks = _peaks(group, hu)
-    peaks = peaks[np.lexsort((peaks, -hu[peaks]))]
-    points = slabs.position(np.stack(np.unravel_index(candidates.index[voxels[peaks]], slabs.hu.shape), axis=-1))
+    points = slabs.position(np.array(np.unravel_index(candidates.index[voxels[peaks]], slabs.hu.shape)).T)
+    marks_mm: dict[int, list[list[float]]] = {}
+    peak_hu: dict[int, int] = {}
+    for i, point, value in zip(
+        lesion[peaks].tolist(), millimetres(points + slabs.origin_lps), hu[peaks].tolist(), strict=True
+    ):
+        marks_mm.setdefault(i, []).append(point)
+        peak_hu.setdefault(i, value)
+
+    def row(i: int) -> Lesion:
+        mean_hu = float(total_hu[i] * slabs.voxel_mm3 / mm3[i])
+        return Lesion(
+            point_mm=marks_mm[i][0],
+            label=str(lesions.label[i]),
+            probability=round(float(lesions.probability[i]), 4),
+            agatston=float(scores[i]),
+            volume_mm3=float(mm3[i]),
+            mass_mg=rule.mass_factor and float(rule.mass_factor * mm3[i] / 1000 * mean_hu),
+            peak_hu=peak_hu[i],
+            mean_hu=mean_hu,
+            artery=str(lesions.artery[i]),
+            marks_mm=marks_mm[i],
+        )
 
     order = np.lexsort((-scores, ~lesions.coronary))
     order = order[listed[order]]
     place = np.full(count + 1, -1)
     place[order] = np.arange(len(order))
-    rows = []
-    for i in order:
-        marks = millimetres(points[lesion[peaks] == i] + slabs.origin_lps)
-        mean_hu = float(total_hu[i] * slabs.voxel_mm3 / mm3[i])
-        rows.append(
-            Lesion(
-                point_mm=marks[0],
-                label=str(lesions.label[i]),
-                probability=round(float(lesions.probability[i]), 4),
-                agatston=float(scores[i]),
-                volume_mm3=float(mm3[i]),
-                mass_mg=rule.mass_factor and float(rule.mass_factor * mm3[i] / 1000 * mean_hu),
-                peak_hu=int(hu[peaks[lesion[peaks] == i][0]]),
-                mean_hu=mean_hu,
-                artery=str(lesions.artery[i]),
-                marks_mm=marks,
-            )
-        )
-    return rows, place[lesions.of_voxel]
+    return [row(i) for i in order.tolist()], place.take(lesions.of_voxel)

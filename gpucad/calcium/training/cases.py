@@ -54,9 +54,9 @@ class Case:
     @classmethod
     def of(cls, name: str, patient: str, found: Survey, reference: Reference) -> "Case":
         assert found.features
-        slabs = found.slabs
+        slabs, features = found.slabs, Features(found.features.names, found.features.on_host)
         return cls(
-            name, patient, slabs.hu.shape, slabs.pixel_mm2, slabs.voxel_mm3, found.candidates, found.features, reference
+            name, patient, slabs.hu.shape, slabs.pixel_mm2, slabs.voxel_mm3, found.candidates, features, reference
         )
 
     def targets(self) -> np.ndarray:
@@ -70,8 +70,8 @@ class Case:
         return np.where(~coronary & (votes[:, UNSURE] > total / 4), UNSURE, kind)
 
     def to_bytes(self) -> bytes:
-        tables = {name: vars(getattr(self, name)) for name in ("candidates", "features", "reference")}
-        return CACHE.to_bytes(vars(self) | tables)
+        tables = {"candidates": vars(self.candidates), "reference": vars(self.reference)}
+        return CACHE.to_bytes(vars(self) | tables | {"features": self.features.to_stored()})
 
     @classmethod
     def load(cls, path: Path) -> "Case":

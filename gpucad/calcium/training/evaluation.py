@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from gpucad.backends import Backend
-from gpucad.calcium.lesions.classify import agatston_scores, judge
+from gpucad.calcium.lesions.classify import judge
 from gpucad.calcium.model import CalciumModel
-from gpucad.calcium.scoring import ARTERIES, Rule, risk_category
+from gpucad.calcium.scoring import ARTERIES, Rule, agatston_scores, risk_category
 from gpucad.calcium.training.cases import AORTA, UNSURE, Case, Reference
 from gpucad.calcium.volume.slabs import Grid
 from gpucad.learn.metrics import Figures, confusion, icc, ratio, weighted_kappa, with_intervals

@@ -44,7 +44,7 @@ def _painted(points_lps: np.ndarray, kinds: np.ndarray, slabs: Slabs, rule: Rule
     painted = np.zeros(slabs.hu.shape, np.int16)
     painted[tuple(zyx[inside].T)] = kinds[inside] + 1
     volume = backend.xp.asarray(painted) * (slabs.hu >= rule.threshold_hu)
-    index, owner = Labels.of(backend.label(volume, 1), backend.to_host).voxels()
+    index, owner = map(backend.to_host, Labels.of(backend.label(volume, 1), backend).voxels())
     if len(kinds) and not len(index):
         raise RefusedError("the reference covers no calcium in the scan. Check that the two belong together.")
     keys, lesion = np.unique(owner * 16 + painted.flat[index], return_inverse=True)

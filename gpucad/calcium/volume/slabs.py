@@ -1,13 +1,14 @@
 """The volume that is scored: canonical axes, whole HU, and 3 mm slabs in place of thin slices."""
 
+import math
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 
-from gpucad.backends import Backend
+from gpucad.backends import HOST, Backend
 from gpucad.backends.tables import Array
-from gpucad.backends.threads import spans
 from gpucad.errors import RefusedError
 from gpucad.scan import AIR_HU, Orientation, Scan, regrid, spacing_of, transform
 
@@ -15,6 +16,7 @@ SLAB_UM = 3000
 THIN_BELOW_MM = 2.4
 MAX_INCREMENT_MM = 5.0
 PIXEL_RANGE_MM = (0.1, 2.0)
+INT16_RANGE = np.float32(-32768), np.float32(32767)
 Grid = tuple[tuple[int, ...], float, float]
 """The slabs' shape, pixel area and voxel volume: all that scoring needs of their geometry."""
 
@@ -30,15 +32,19 @@ class Slabs:
     """For each canonical slice of the scan, the slab that holds its centre, or -1."""
     orientation: Orientation
 
-    @property
+    @cached_property
     def spacing_mm(self) -> np.ndarray:
         return spacing_of(self.affine)
 
-    @property
-    def pixel_mm2(self) -> float:
-        return float(np.linalg.norm(np.cross(self.affine[:3, 1], self.affine[:3, 2])))
+    @cached_property
+    def to_index(self) -> np.ndarray:
+        return np.linalg.inv(self.affine)
 
-    @property
+    @cached_property
+    def pixel_mm2(self) -> float:
+        return math.hypot(*_normal(self.affine))
+
+    @cached_property
     def increment_mm(self) -> float:
         return increment_of(self.affine)
 
@@ -58,7 +64,7 @@ class Slabs:
         return transform(self.affine, index_zyx)
 
     def index(self, points_mm: np.ndarray) -> np.ndarray:
-        return transform(np.linalg.inv(self.affine), points_mm)
+        return transform(self.to_index, points_mm)
 
     def handling(self) -> dict[str, Any]:
         """How slices were treated, for the record."""
@@ -82,65 +88,113 @@ class Slabs:
         return out
 
 
+def _normal(affine: np.ndarray) -> tuple[float, float, float]:
+    """Of a slice, as long as a pixel's area."""
+    (ax, bx), (ay, by), (az, bz) = affine[:3, 1:3].tolist()
+    return ay * bz - az * by, az * bx - ax * bz, ax * by - ay * bx
+
+
 def increment_of(affine: np.ndarray) -> float:
     """Distance between slices along their normal."""
-    normal = np.cross(affine[:3, 1], affine[:3, 2])
-    return float(abs(affine[:3, 0] @ normal) / np.linalg.norm(normal))
+    normal = _normal(affine)
+    return float(abs(affine[:3, 0] @ normal) / math.hypot(*normal))
 
 
 def _is_thin(increment_mm: float) -> bool:
     return round(increment_mm, 3) < THIN_BELOW_MM
 
 
-def _whole_hu(voxels: Array, xp: Any) -> Array:
-    if voxels.dtype == np.int16:
-        return xp.maximum(voxels, np.int16(AIR_HU))
-    voxels = voxels.astype(np.float32)
-    if not bool(xp.isfinite(voxels).all()):
-        raise RefusedError("some voxels are NaN or infinite, so the values are not HU. Give the scan as acquired.")
-    return xp.rint(xp.clip(voxels, AIR_HU, 32767)).astype(np.int16)
+def _whole_numbers(voxels: Array, where: Backend) -> Array:
+    xp, out = where.xp, where.xp.empty(voxels.shape, np.int16)
+
+    def convert(chunk: slice) -> None:
+        values = voxels[chunk].astype(np.float32)
+        if not xp.isfinite(values).all():
+            raise RefusedError("some voxels are NaN or infinite, so the values are not HU. Give the scan as acquired.")
+        out[chunk] = xp.rint(values.clip(*INT16_RANGE, out=values), out=values)
+
+    where.map(convert, where.chunks(len(out), 2 * out[0].nbytes))
+    return out
 
 
-def to_slabs(scan: Scan, backend: Backend) -> Slabs:
-    """Slices under 2.4 mm apart are averaged, by overlap, into adjoining 3 mm slabs. A partial top slab is dropped."""
-    xp, canonical = backend.xp, scan.canonical()
-    affine = np.eye(4)
-    affine[:3, :3] = canonical.affine[:3, :3].astype(np.float32)  # What NIfTI keeps, so that formats agree.
-    increment, pixel = increment_of(affine), spacing_of(affine)[1:]
-    if round(increment, 2) > MAX_INCREMENT_MM:
+def resident(scan: Scan, backend: Backend) -> Scan:
+    """The scan on the backend, as int16 in canonical order. Other types are rounded before they are copied."""
+    voxels = scan.voxels
+    if voxels.dtype != np.int16:
+        is_on_device = hasattr(voxels, "__cuda_array_interface__")
+        voxels = _whole_numbers(backend.upload(voxels), backend) if is_on_device else _whole_numbers(voxels, HOST)
+    return scan.canonical(backend.upload(voxels))
+
+
+def _check_spacing(increment_mm: float, pixel_mm: list[float]) -> None:
+    if round(increment_mm, 2) > MAX_INCREMENT_MM:
         raise RefusedError(
-            f"the slices are {increment:.3g} mm apart, too thick to score (the limit is {MAX_INCREMENT_MM:g} mm). "
+            f"the slices are {increment_mm:.3g} mm apart, too thick to score (the limit is {MAX_INCREMENT_MM:g} mm). "
             "Give a reconstruction of 3 mm or less."
         )
-    if pixel.min() < PIXEL_RANGE_MM[0] or pixel.max() > PIXEL_RANGE_MM[1]:
+    if min(pixel_mm) < PIXEL_RANGE_MM[0] or max(pixel_mm) > PIXEL_RANGE_MM[1]:
         raise RefusedError(
-            f"the axial pixels are {pixel[0]:.3g} x {pixel[1]:.3g} mm, outside {PIXEL_RANGE_MM[0]} to "
+            f"the axial pixels are {pixel_mm[0]:.3g} x {pixel_mm[1]:.3g} mm, outside {PIXEL_RANGE_MM[0]} to "
             f"{PIXEL_RANGE_MM[1]} mm. Give an axial reconstruction, with its voxel size in millimetres."
         )
-    turn, count = scan.orientation(), len(canonical.voxels)
-    voxels = turn.apply(backend.upload(scan.voxels))
+
+
+def _kept(voxels: Array, backend: Backend) -> Array:
+    xp, hu = backend.xp, backend.xp.empty(voxels.shape, np.int16)
+    chunks = backend.chunks(len(hu), hu.nbytes // len(hu) // 4)  # One pass gains nothing from the cache.
+    backend.map(lambda chunk: xp.maximum(voxels[chunk], np.int16(AIR_HU), out=hu[chunk]), chunks)
+    return hu
+
+
+def _weighted(xp: Any, hu: Array, weight_um: Array, total: Array) -> None:
+    total += xp.maximum(hu, np.int16(AIR_HU)) * weight_um
+
+
+def _rounded_mean(xp: Any, total: Array, weight_um: Array, out: Array) -> None:
+    out[...] = xp.rint(total.astype(np.float32) / weight_um).astype(np.int16)
+
+
+def _averaged(voxels: Array, edges_um: np.ndarray, backend: Backend) -> Array:
+    """Whole micrometres as weights keep the int32 sums exact, and so the same on every backend."""
+    xp, bottoms = backend.xp, np.arange((edges_um[-1] + 1) // SLAB_UM) * SLAB_UM
+    first, past = np.searchsorted(edges_um, bottoms, "right") - 1, np.searchsorted(edges_um, bottoms + SLAB_UM)
+    # Row k has the k-th slice of each slab, and how much of it lies in that slab.
+    ends = (first + np.arange((past - first).max() + 1)[:, None]).clip(max=len(voxels))
+    overlap = np.diff(edges_um[ends].clip(bottoms, bottoms + SLAB_UM), axis=0).astype(np.int32)
+    slices, weights = backend.upload(ends[:-1].clip(max=len(voxels) - 1)), backend.upload(overlap[..., None, None])
+    sums = backend.upload(overlap.sum(axis=0, dtype=np.float32)[:, None, None])
+    hu = xp.empty((len(bottoms), *voxels.shape[1:]), np.int16)
+
+    def average(chunk: slice) -> None:
+        total = xp.zeros(hu[chunk].shape, np.int32)
+        for k in np.flatnonzero(overlap[:, chunk].any(axis=1)).tolist():
+            backend.elementwise(_weighted, voxels[slices[k, chunk]], weights[k, chunk], total)
+        backend.elementwise(_rounded_mean, total, sums[chunk], hu[chunk])
+
+    backend.map(average, backend.chunks(len(hu), 2 * hu[0].nbytes))
+    return hu
+
+
+def to_slabs(scan: Scan, backend: Backend, volume: Scan | None = None) -> Slabs:
+    """Slices under 2.4 mm apart are averaged, by overlap, into adjoining 3 mm slabs. A partial top slab is dropped.
+
+    `volume` is the scan's `resident` copy, if there already is one.
+    """
+    volume = volume or resident(scan, backend)
+    affine, count = np.eye(4), len(volume.voxels)
+    affine[:3, :3] = volume.affine[:3, :3].astype(np.float32)  # What NIfTI keeps, so that formats agree.
+    increment = increment_of(affine)
+    _check_spacing(increment, spacing_of(affine)[1:].tolist())
     if not _is_thin(increment):
-        hu, slab_of_slice = xp.empty(voxels.shape, np.int16), np.arange(count)
-        backend.map(lambda span: hu.__setitem__(span, _whole_hu(voxels[span], xp)), spans(count, 16))
-        return Slabs(hu, affine, canonical.affine[:3, 3], increment, slab_of_slice, turn)
+        hu = _kept(volume.voxels, backend)
+        return Slabs(hu, affine, volume.affine[:3, 3], increment, np.arange(count), scan.orientation)
 
-    # Whole micrometres as weights keep the float32 sums exact, and so the same on every backend.
-    edges = np.rint(np.arange(count + 1) * round(increment, 5) * 1000).astype(int)
-    hu = xp.empty(((edges[-1] + 1) // SLAB_UM, *voxels.shape[1:]), np.int16)
-    if len(hu) < 2:
+    edges_um = np.rint(np.arange(count + 1) * round(increment, 5) * 1000).astype(int)
+    if edges_um[-1] + 1 < 2 * SLAB_UM:
         raise RefusedError(f"it covers only {count * increment:.1f} mm from head to foot. Give the whole series.")
-
-    def average(slab: int) -> None:
-        overlap = np.diff(edges.clip(slab * SLAB_UM, (slab + 1) * SLAB_UM))
-        total = xp.zeros(voxels.shape[1:], np.float32)
-        for z in np.flatnonzero(overlap).tolist():
-            total += _whole_hu(voxels[z], xp) * np.float32(overlap[z])
-        total /= np.float32(overlap.sum())
-        hu[slab] = xp.rint(total)
-
-    backend.map(average, range(len(hu)))
-    slab_of_slice = (edges[:-1] + edges[1:]) // (2 * SLAB_UM)
+    hu = _averaged(volume.voxels, edges_um, backend)
+    slab_of_slice = (edges_um[:-1] + edges_um[1:]) // (2 * SLAB_UM)
     slab_of_slice[slab_of_slice >= len(hu)] = -1
     step = SLAB_UM / 1000 / increment
-    origin = transform(canonical.affine, np.array([(step - 1) / 2, 0, 0]))
-    return Slabs(hu, regrid(affine, 0, (step, 1, 1)), origin, increment, slab_of_slice, turn)
+    origin = transform(volume.affine, np.array([(step - 1) / 2, 0, 0]))
+    return Slabs(hu, regrid(affine, 0, (step, 1, 1)), origin, increment, slab_of_slice, scan.orientation)

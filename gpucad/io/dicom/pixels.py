@@ -8,8 +8,9 @@ import numpy as np
 from pydicom import dcmread, uid
 from pydicom.pixels import iter_pixels
 
-from gpucad.backends.threads import spans, thread_count, thread_map
+from gpucad.backends import HOST
 from gpucad.errors import RefusedError
+from gpucad.geometry import spans
 from gpucad.io.dicom import codecs
 from gpucad.io.dicom.headers import Frame, quietly
 from gpucad.scan import AIR_HU
@@ -88,5 +89,5 @@ def read_pixels(frames: Sequence[Frame]) -> np.ndarray:
                 raise RefusedError(f"the file {source.name} is cut off or damaged ({cause}). Copy it again.") from None
 
     with quietly():
-        thread_map(decode, spans(len(frames), -(-len(frames) // thread_count())))
+        HOST.map(decode, spans(len(frames), -(-len(frames) // HOST.threads)))
     return out

@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 from scipy.linalg import solveh_banded
 
-from gpucad.backends.cpu_label import components
 from gpucad.backends.tables import run_voxels
 from gpucad.geometry import interpolate, norm, unit
+from gpucad.graphs import components
 
 MIN_POINTS = 4
 THIRD_DIFFERENCE = (-1.0, 3.0, -3.0, 1.0)

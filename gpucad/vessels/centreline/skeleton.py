@@ -8,10 +8,11 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 from scipy.spatial import KDTree
 
-from gpucad.backends.cpu_label import components
-from gpucad.geometry import follow, norm
+from gpucad.backends.tables import FORWARD
+from gpucad.geometry import norm
+from gpucad.graphs import components, follow
 from gpucad.vessels.lumen.image import Image
-from gpucad.vessels.lumen.sparse import FORWARD, Voxels
+from gpucad.vessels.lumen.sparse import Voxels
 
 MEDIAL_SLOPE = 0.5
 """A voxel is medial when no neighbour is deeper by this much a millimetre."""

@@ -49,9 +49,9 @@ class Evidence:
         lines = {name: getattr(self.profile.lines, name) for name in ("points", "radius", "starts", "nodes")}
         profile = {name: getattr(self.profile, name) for name in ("diameter", "reliable", "width")}
         tables = {
-            "sections": vars(self.sections),
-            "branches": vars(self.branches),
-            "sacs": vars(self.sacs) | {"features": vars(self.sacs.features)},
+            "sections": self.sections.to_stored(),
+            "branches": self.branches.to_stored(),
+            "sacs": vars(self.sacs) | {"features": self.sacs.features.to_stored()},
         }
         return vars(self) | tables | {"profile": profile | {"lines": lines}}
 

@@ -5,11 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
-from gpucad.backends import Backend
-from gpucad.backends.cpu_sections import trilinear
+from gpucad.backends import HOST, Backend
 from gpucad.backends.tables import Array
-from gpucad.backends.threads import spans, thread_map
 from gpucad.errors import RefusedError
+from gpucad.geometry import spans, trilinear
 from gpucad.scan import spacing_of, transform
 
 MAX_VALUE = 16000
@@ -80,7 +79,8 @@ class Image:
         level, step, limit, window = settings
         for column, values in enumerate((level, step, 0.7 * self.voxel_mm, limit, window), 9):
             planes[:, column] = values
-        return self.backend.sample_sections(self.on_device, planes, rays).astype(np.float64)
+        samples = self.backend.sample_sections(self.on_device, self.backend.upload(planes), rays)
+        return self.backend.to_host(samples).astype(np.float64)
 
 
 def whole_numbers(voxels: np.ndarray) -> tuple[np.ndarray, float]:
@@ -103,7 +103,7 @@ def whole_numbers(voxels: np.ndarray) -> tuple[np.ndarray, float]:
         np.empty(voxels.shape, np.int16),
         1.0 if fits else 2.0 ** int(np.floor(np.log2(MAX_VALUE / max(-low, high)))),
     )
-    thread_map(lambda span: out.__setitem__(span, np.rint(voxels[span] * np.float32(factor))), spans(len(out), 8))
+    HOST.map(lambda span: out.__setitem__(span, np.rint(voxels[span] * np.float32(factor))), spans(len(out), 8))
     return out, factor
 
 
@@ -130,5 +130,5 @@ def smoothed(values: np.ndarray) -> np.ndarray:
                 part = part[(slice(None),) * axis + (slice(1, None),)] + part[(slice(None),) * axis + (slice(-1),)]
         out[span] = (part + 32) >> 6
 
-    thread_map(smooth, spans(len(values), 8))
+    HOST.map(smooth, spans(len(values), 8))
     return out

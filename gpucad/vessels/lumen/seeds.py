@@ -5,8 +5,9 @@ from itertools import product
 
 import numpy as np
 
-from gpucad.backends.threads import spans, thread_map
-from gpucad.geometry import block_factors, block_means
+from gpucad.backends import HOST
+from gpucad.backends.filters import block_means
+from gpucad.geometry import block_factors, spans
 from gpucad.scan import SD_PER_MAD
 from gpucad.vessels.lumen.image import Levels
 
@@ -74,7 +75,7 @@ def _ridge_cells(level: np.ndarray, cell_mm: np.ndarray, least: float) -> tuple[
         z, y, x = np.unravel_index(np.flatnonzero(count >= 2), centre.shape)
         return (z + span.start + 2) * strides[0] + (y + 2) * strides[1] + x + 2
 
-    cells = np.concatenate(thread_map(peaks, spans(len(inner), 16)))
+    cells = np.concatenate(HOST.map(peaks, spans(len(inner), 16)))
     every = len(cells) // MAX_TRIED + 1
     cells = cells[::every]
     cube = level.ravel().take((CUBE @ strides)[:, None] + cells).reshape(3, 3, 3, -1).astype(np.float32)
@@ -105,7 +106,7 @@ def _ridge_cells(level: np.ndarray, cell_mm: np.ndarray, least: float) -> tuple[
 
 def _shrunk(volume: np.ndarray, factors: list[int]) -> np.ndarray:
     chunks = spans(len(volume) // factors[0] * factors[0], 4 * factors[0])
-    return np.concatenate(thread_map(lambda span: block_means(volume[span], factors), chunks))
+    return np.concatenate(HOST.map(lambda span: block_means(volume[span], factors, HOST), chunks))
 
 
 def find_seeds(values: np.ndarray, spacing_mm: np.ndarray, noise: float) -> Seeds:

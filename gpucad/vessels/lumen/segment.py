@@ -4,14 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpucad.backends import Backend
-from gpucad.backends.tables import Labels
+from gpucad.backends import HOST, Backend
+from gpucad.backends.tables import FACES, Labels
 from gpucad.errors import RefusedError
 from gpucad.scan import Scan
 from gpucad.vessels.lumen import voxelise
 from gpucad.vessels.lumen.image import Image, Levels, mask_background, smoothed, whole_numbers
 from gpucad.vessels.lumen.seeds import Seeds, find_seeds, is_plain_ct, noise_of, vessel_seeds
-from gpucad.vessels.lumen.sparse import FACES, Voxels
+from gpucad.vessels.lumen.sparse import Voxels
 
 FAINT, FAINT_IN_SURFACE, BONE = 0.3, 0.12, 1.6
 """Shares of the contrast: the dimmest vessel that is followed, and where bone is looked for."""
@@ -32,7 +32,7 @@ class Pieces(Labels):
     @classmethod
     def above(cls, image: Image, threshold: float) -> "Pieces":
         runs = image.backend.label(image.on_device, int(np.clip(np.ceil(threshold), -32767, 32767)))
-        return cls.of(runs, image.backend.to_host)
+        return cls.of(runs, image.backend).moved(HOST)
 
     def total(self, seeds: Seeds, values: np.ndarray) -> np.ndarray:
         """The sum of `values` over each object's seeds."""

@@ -2,15 +2,11 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import product
 
 import numpy as np
 
-FORWARD = np.array([step for step in product((-1, 0, 1), repeat=3) if step > (0, 0, 0)])
-"""Thirteen of the 26 neighbours. Row `k + 13` of a neighbour table is the opposite of row `k`."""
-AXES = (8, 2, 0)
-"""The rows of FORWARD that step along z, y and x."""
-FACES = [*AXES, *(row + 13 for row in AXES)]
+from gpucad.backends import HOST
+from gpucad.backends.tables import AXES
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,21 +23,7 @@ class Voxels:
 
         `n` stands for any voxel outside it.
         """
-        count, (_, ny, nx) = len(self), self.shape
-        framed = self.index + self.index // nx + self.index // (ny * nx) * (nx + 1)  # So that neighbours never wrap.
-        padded = np.append(framed, [-1] * 3)
-        table, own = np.full((26, count + 1), count, np.int32), np.arange(count, dtype=np.int32)
-        place = own + 1
-        for row, step in enumerate(FORWARD):
-            wanted = framed + step @ [(ny + 1) * (nx + 1), nx + 1, 1]
-            if step[2] == -1:
-                place = np.searchsorted(framed, wanted).astype(np.int32)
-            found = padded.take(place) == wanted
-            table[row, :count] = np.where(found, place, count)
-            table[row + 13, table[row, :count]] = own
-            place += found
-        table[:, count] = count
-        return table
+        return HOST.neighbours(self.index, self.shape)
 
     def where(self, kept: np.ndarray) -> "Voxels":
         """A part of the list, which inherits its neighbours."""

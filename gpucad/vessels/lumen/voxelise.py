@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from gpucad.backends.cpu_label import components
 from gpucad.backends.tables import run_voxels
 from gpucad.errors import RefusedError
 from gpucad.geometry import norm
+from gpucad.graphs import components
 from gpucad.io.meshes import Mesh
 from gpucad.scan import Scan, ScanInfo, axial_affine, check_size
 

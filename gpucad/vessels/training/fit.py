@@ -91,7 +91,7 @@ def train_detector(
     )
 
     fold = trainable_folds(patient, y, CALIBRATION_FOLDS, rows)
-    *tests, machine = backend.map(
+    *tests, machine = backend.learner.map(
         lambda k: Svm.fit(x[rows[fold[rows] != k]], y[rows[fold[rows] != k]], backend, **best),
         range(CALIBRATION_FOLDS + 1),
     )

@@ -1,39 +1,41 @@
-"""NumPy twin of kernels/sections.cu."""
+"""NumPy twins of kernels/sample.cu and kernels/sections.cu."""
 
 from typing import Any
 
 import numpy as np
 
-from gpucad.backends.tables import ray_directions
-from gpucad.backends.threads import spans, thread_map
+from gpucad.backends.tables import Lattice, ray_directions
+from gpucad.backends.threads import thread_map
+from gpucad.geometry import spans, trilinear
 
 WINDOW_STEPS = 8
 CHUNK_RAYS = 1 << 15
 F = np.float32
 
 
-def trilinear(volume: np.ndarray, places: Any) -> np.ndarray:
-    """float32 values at `places`, three arrays of z, y and x indices. The outermost voxels repeat outwards."""
-    parts, index = [], np.int32(0)
-    for place, size in zip(places, volume.shape, strict=True):
-        part = np.minimum(np.maximum(place, F(0), dtype=F), F(size - 1))
-        cell = np.minimum(np.floor(part), F(size - 2))
-        part -= cell
-        parts.append(part)
-        index = index * np.int32(size) + cell.astype(np.int32)
-    flat, row, wide = volume.ravel(), volume.shape[2], np.asarray(index, np.intp)
+def sample(lattice: Lattice, anchors: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    """[..., n]: the voxel nearest to each of [..., 3] anchors plus each of [n, 3] or [..., n, 3] offsets.
 
-    def mix(a: np.ndarray, b: np.ndarray, part: np.ndarray) -> np.ndarray:
-        b -= a
-        b *= part
-        b += a
-        return b
+    Halves round to even, and the outermost voxels repeat outwards.
+    """
+    volume, to_index, first = lattice
+    flat: Any = 0
+    for row, low, size in zip(to_index, first, volume.shape, strict=True):
+        place = (anchors @ row[:3] + row[3])[..., None] + offsets @ row[:3]
+        np.rint(place, out=place)
+        flat = flat * size + place.clip(low, low + size - 1, out=place).astype(np.int32)
+    return volume.take(flat - (first[0] * volume.shape[1] + first[1]) * volume.shape[2] - first[2])
 
-    def along_x(offset: int) -> np.ndarray:
-        return mix(flat[offset:].take(wide).astype(F), flat[offset + 1 :].take(wide).astype(F), parts[2])
 
-    near, far = (mix(along_x(z), along_x(z + row), parts[1]) for z in (0, volume[0].size))
-    return mix(near, far, parts[0])
+def regress(
+    lattice: Lattice, anchors: np.ndarray, offsets: np.ndarray, table: np.ndarray, weights: np.ndarray
+) -> np.ndarray:
+    """[points, tries, 4]: for [points, tries, 3] anchors, each point's own linear map of what it samples.
+
+    Each value stands for its row of the [values, channels] table, which must have one, counting negative values from
+    its end. `weights` are [points, offsets * channels, 4]. A GPU adds in another order.
+    """
+    return table.take(sample(lattice, anchors, offsets), axis=0).reshape(*anchors.shape[:2], -1) @ weights
 
 
 def _radii(volume: np.ndarray, rays: np.ndarray, at_centre: np.ndarray) -> np.ndarray:
