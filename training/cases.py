@@ -29,7 +29,7 @@ def _make(patient: Patient, atlas_path: Path, folder: Path) -> list[str]:
 
     if not patient.contrast:
         scan = patient.scan()
-        reference = marked_reference(survey(scan, CPU, atlas, Rule(), patient.marks), forgiving=True)
+        reference = marked_reference(survey(scan, CPU, atlas, Rule(), patient.marks), None, forgiving=True)
         save("real", Case.of(patient.id, patient.id, survey(scan, CPU, atlas, Rule()), reference))
     for use, counts in COUNTS.items():
         for number in range(counts[patient.contrast]):

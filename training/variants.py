@@ -105,7 +105,7 @@ def chest_of(patient: Patient, atlas: Atlas) -> Chest:
     )
     clear_of_lung = ndimage.minimum_filter(hu, (1, 9, 9)) > -400
     kind[ndimage.maximum_filter(arteries & faint & clear_of_lung, (1, 3, 3))] = UNSURE
-    reference = marked_reference(found, forgiving=True)
+    reference = marked_reference(found, None, forgiving=True)
     points = slabs.position(np.stack(np.unravel_index(reference.index, slabs.hu.shape), axis=-1)) + slabs.origin_lps
     for value in sorted(set(reference.kind.tolist()) - {OTHER}, key=lambda value: (value >= 0, -value)):
         kind[paint(points[reference.kind[reference.lesion] == value], (2.0, 1.2, 1.2))] = value

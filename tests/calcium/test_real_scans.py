@@ -12,6 +12,9 @@ import SimpleITK as sitk
 from gpucad import RefusedError, Scan, read_scan, score_calcium
 from gpucad.backends import cuda_obstacle
 from gpucad.bench.derivatives import correlations
+from gpucad.calcium.model import shipped_model
+from gpucad.calcium.training.dataset import load_cases
+from gpucad.calcium.training.evaluation import compare
 from gpucad.io.marks import Mark, marks_of, read_manifest, read_marks
 from gpucad.scan import regrid, transform
 from training.anatomy_check import against_table
@@ -94,6 +97,15 @@ def test_the_command_scores_a_real_series_on_the_cuda_backend(data, machine, cli
     assert (status, error, "Backend: cuda" in out) == (0, "", True)
     assert (result["backend"], result["arteries"]) == ("cuda", expected.to_json()["arteries"])
     np.testing.assert_array_equal(read_scan(tmp_path / "labels.nii.gz").voxels, expected.labels())
+
+
+def test_evaluation_reads_saved_marks_as_scoring_does(data, cpu, tmp_path):
+    result = automatic(data, "lidc-0295")  # Its largest lesion is split from a rejected part of its object.
+    rows = [f"{x},{y},{z},{lesion.label}\n" for lesion in result.lesions for x, y, z in lesion.marks_mm]
+    (tmp_path / "marks.csv").write_text("x_mm,y_mm,z_mm,label\n" + "".join(rows))
+    (tmp_path / "m.csv").write_text(f"scan,reference\n{result.scan.info.source},marks.csv\n")
+    (case,) = load_cases(tmp_path / "m.csv", tmp_path / "cache", cpu)
+    assert compare(case, shipped_model(), cpu).true_agatston == pytest.approx(result.agatston)
 
 
 def test_other_formats_and_axis_orders_give_the_same_lesions(data, tmp_path):

@@ -8,6 +8,7 @@ import numpy as np
 from gpucad.backends import HOST
 from gpucad.calcium.candidates.components import LESION_LIMIT_MM3, Objects
 from gpucad.calcium.candidates.parts import Candidates
+from gpucad.calcium.lesions.classify import Lesions
 from gpucad.calcium.scoring import CORONARY
 from gpucad.calcium.volume.search_box import SearchBox
 from gpucad.calcium.volume.slabs import Slabs
@@ -103,22 +104,23 @@ def missed(hit: Hit) -> RefusedError:
     return _refusal(hit.mark, "hits no calcium. Check that it is in this scan's LPS millimetres, on a bright voxel.")
 
 
-def claim(
-    hits: list[Hit],
-    candidates: Candidates,
-    slabs: Slabs,
-    group: np.ndarray | None = None,
-    loose: np.ndarray | None = None,
-) -> np.ndarray:
-    """For each candidate voxel, the hit that takes it, or -1.
+def is_loose(label: np.ndarray, object_mm3: np.ndarray) -> np.ndarray:
+    """Aorta and bone, which a mark on a lesion that touches them does not take."""
+    return (label == "aorta") | ((label == "rejected") & (object_mm3 > MAX_LESION_MM3))
 
-    `group` numbers each voxel's share of its object after automatic splitting. A mark takes its group, and the object's
-    unmarked groups go to the nearest mark, except for `loose` voxels: aorta or bone that a lesion merely touches.
+
+def claim(hits: list[Hit], candidates: Candidates, slabs: Slabs, judged: Lesions | None) -> np.ndarray:
+    """For each candidate voxel, the hit that takes it, or -1. Scoring and training both read marks so.
+
+    A mark takes its share of its object as a model has `judged` it. Unmarked shares go to the nearest mark,
+    except for aorta or bone that a lesion merely touches. With no judgement, marks share whole objects by distance.
     """
     from scipy.spatial.distance import cdist
 
     owner = candidates.part_object[candidates.part]
-    group = owner if group is None else group
+    group, loose = owner, None
+    if judged is not None:
+        group, loose = judged.of_voxel, is_loose(judged.label[judged.of_voxel], candidates.object_mm3[owner])
     taken = np.full(len(owner), -1)
     voxel = np.searchsorted(candidates.index, [hit.index for hit in hits])
     found = np.array(

@@ -6,7 +6,7 @@ import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.calcium.lesions.classify import Lesions
-from gpucad.calcium.lesions.from_marks import MAX_LESION_MM3, claim
+from gpucad.calcium.lesions.from_marks import MAX_LESION_MM3, claim, is_loose
 from gpucad.calcium.result import Lesion, Survey
 from gpucad.calcium.scoring import CORONARY, Rule, agatston_scores
 from gpucad.results import millimetres
@@ -16,20 +16,11 @@ LISTED_FROM = 0.02
 LISTED_AGATSTON, MAX_LISTED_REJECTS = 10.0, 40
 
 
-def _loose(label: np.ndarray, object_mm3: np.ndarray) -> np.ndarray:
-    """Aorta and bone, which a mark on a lesion that touches them does not take."""
-    return (label == "aorta") | ((label == "rejected") & (object_mm3 > MAX_LESION_MM3))
-
-
 def marked_lesions(found: Survey, judged: Lesions | None) -> Lesions:
     """The marked objects alone, after the same splitting as the model's."""
     candidates, hits = found.candidates, found.hits
     owner = candidates.part_object[candidates.part]
-    if judged is None:
-        taken = claim(hits, candidates, found.slabs)
-    else:
-        loose = _loose(judged.label[judged.of_voxel], candidates.object_mm3[owner])
-        taken = claim(hits, candidates, found.slabs, judged.of_voxel, loose)
+    taken = claim(hits, candidates, found.slabs, judged)
     names, name = np.unique(np.array([hit.label for hit in hits], str), return_inverse=True)
     mine, lesion = np.flatnonzero(taken >= 0), np.full(len(taken), -1)
     keys, first, lesion[mine] = np.unique(
@@ -60,7 +51,7 @@ def _worth_listing(found: Survey, lesions: Lesions, scores: np.ndarray) -> np.nd
     listed = notable | ((lesions.label != "rejected") & (scores > 0))
     # All of a split object is listed, so that marks made from the list leave no part of it undecided.
     is_split = np.bincount(owner, listed)[owner] > 0
-    return listed | (is_split & ~_loose(lesions.label, candidates.object_mm3[owner]))
+    return listed | (is_split & ~is_loose(lesions.label, candidates.object_mm3[owner]))
 
 
 def list_lesions(

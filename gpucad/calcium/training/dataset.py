@@ -7,7 +7,9 @@ from pathlib import Path
 import gpucad
 from gpucad.backends import Backend
 from gpucad.calcium.anatomy.atlas import shipped_atlas
+from gpucad.calcium.lesions.classify import judge
 from gpucad.calcium.lesions.from_marks import label_of
+from gpucad.calcium.model import shipped_model
 from gpucad.calcium.pipeline import survey
 from gpucad.calcium.scoring import Rule
 from gpucad.calcium.training import references
@@ -25,7 +27,11 @@ def _case(entry: Entry, marks: list[Mark] | None, scan: Scan, backend: Backend) 
     # The candidates are those of a run without marks, so that a lesion that it would never see counts as missed.
     found = survey(scan, backend, atlas, rule)
     if marks is not None:
-        reference = references.marked_reference(survey(scan, backend, atlas, rule, marks) if marks else found)
+        marked = survey(scan, backend, atlas, rule, marks) if marks else found
+        assert marked.features
+        reference = references.marked_reference(
+            marked, judge(marked.candidates, marked.features, shipped_model(), backend)
+        )
     elif entry.reference.suffix.lower() == ".xml":
         reference = references.coca_reference(entry.reference, scan, found.slabs, rule, backend)
     else:
@@ -45,7 +51,7 @@ def load_cases(
         assert entry.reference
         mine = marks.get(entry.id)
         truth = stamp(entry.reference) if mine is None else [(mark.point_mm, mark.label, mark.certain) for mark in mine]
-        release = gpucad.__version__, shipped_atlas().sha256
+        release = gpucad.__version__, shipped_atlas().sha256, shipped_model().sha256
         key = digest(entry.scan.resolve(), stamp(entry.scan), entry.series, truth, entry.reference_format, release)
 
         def make() -> Case:

@@ -6,6 +6,7 @@ import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.backends.tables import Labels
+from gpucad.calcium.lesions.classify import Lesions
 from gpucad.calcium.lesions.from_marks import claim, label_of, missed
 from gpucad.calcium.result import Survey
 from gpucad.calcium.scoring import CORONARY, Rule
@@ -19,14 +20,14 @@ from gpucad.scan import Scan, transform
 MASK_LABELS = {"gpucad": CORONARY, "orcascore": ("LAD", "LCX", "RCA")}
 
 
-def marked_reference(found: Survey, *, forgiving: bool = False) -> Reference:
-    """Whole objects, shared among their marks by distance. No model has a say in a reference."""
+def marked_reference(found: Survey, judged: Lesions | None, *, forgiving: bool = False) -> Reference:
+    """The voxels that scoring from the same marks would take. With `judged` None, no model has a say in them."""
     hits = [hit for hit in found.hits if hit.object >= 0]
     for hit in found.hits:
         if hit.object < 0 and hit.mark.certain and not forgiving:
             raise missed(hit)
     candidates = found.candidates
-    taken = claim(hits, candidates, found.slabs)
+    taken = claim(hits, candidates, found.slabs, judged)
     kinds = np.array([class_of(hit.label) if hit.mark.certain else UNSURE for hit in hits], int)
     # Several marks of one artery in one object are one lesion.
     keys = np.array([hit.object for hit in hits], int) * 16 + kinds + 1
