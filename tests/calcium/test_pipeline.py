@@ -7,8 +7,10 @@ import pytest
 from dicom_writer import save, slices
 from pydicom import uid
 from scipy import ndimage
+from scipy.spatial.transform import Rotation
 
-from gpucad import RefusedError, Scan, score_calcium
+from gpucad import RefusedError, Rule, Scan, score_calcium
+from gpucad.calcium.model import shipped_model
 from gpucad.calcium.training.evaluation import true_scores
 from gpucad.geometry import resample
 from gpucad.io.marks import Mark
@@ -76,7 +78,7 @@ def test_lesions_come_out_singly_from_noise_that_joins_up(chest, scored):
     labels = ndimage.label(noisy >= 130, np.ones((3, 3, 3)))[0]
     assert np.bincount(labels.ravel())[1:].max() > 100_000
     result = score_calcium(replace(chest[0], voxels=noisy), backend="cpu")
-    assert result.volume_mm3 == pytest.approx(scored.volume_mm3, rel=0.6)  # Noise adds a fringe to each lesion.
+    assert result.volume_mm3 == pytest.approx(scored.volume_mm3, rel=0.4)  # Noise adds a fringe to each lesion.
     assert np.mean(result.labels()[scored.labels() > 0] > 0) > 0.7
     assert "high_noise" in codes(result)
 
@@ -124,6 +126,30 @@ def test_flags(chest, scored):
     assert "heart_partly_out_of_view" in codes(cut) and cut.needs_review
 
 
+@pytest.mark.parametrize(("degrees", "is_unusual"), [(10, False), (38, True)])
+def test_a_heart_that_lies_oddly_is_unusual_anatomy(chest, degrees, is_unusual):
+    turn = np.eye(4)
+    turn[:3, :3] = Rotation.from_euler("z", degrees, degrees=True).as_matrix()
+    result = score_calcium(Scan(chest[0].voxels, turn @ chest[0].affine), backend="cpu")
+    assert [flag.review for flag in result.flags if flag.code == "unusual_anatomy"] == [True] * is_unusual
+
+
+def test_a_non_coronary_mark_that_misses_is_passed_over_and_named(chest, scored):
+    lesion = scored.lesions[0]
+    marks = [Mark(tuple(lesion.point_mm), lesion.label), Mark((0, 0, 0), "aorta", origin="line 3")]
+    result = score_calcium(chest[0], marks=marks, backend="cpu")
+    assert result.agatston == lesion.agatston
+    assert [(flag.code, flag.review, flag.message[:6]) for flag in result.flags] == [("mark_missed", False, "line 3")]
+    assert score_calcium(chest[0], marks=marks[:1], backend="cpu").flags == []
+
+
+def test_a_model_that_meets_other_candidates_than_it_was_trained_on_says_so(chest):
+    other = replace(shipped_model(), trained_with=shipped_model().trained_with | {"anatomy_model_sha256": "another"})
+    for options, named in (({"rule": Rule(110)}, "threshold_hu"), ({"model": other}, "anatomy_model_sha256")):
+        flags = score_calcium(chest[0], backend="cpu", **options).flags
+        assert [named in flag.message for flag in flags if flag.code == "model_trained_otherwise"] == [True]
+
+
 def test_given_masks_replace_our_outlines(chest, scored):
     scan, box = chest[0], np.array(scored.anatomy["heart_box_mm"])
     points = transform(scan.affine, np.moveaxis(np.indices(scan.voxels.shape), 0, -1))
@@ -142,7 +168,7 @@ def test_a_slice_may_be_missing_only_outside_the_heart(chest, scored, tmp_path):
     paths = save(slices(longer), tmp_path)
     paths[1].unlink()
     result = score_calcium(tmp_path, backend="cpu")
-    assert (result.agatston, "missing_slice" in codes(result)) == (pytest.approx(scored.agatston, abs=3), True)
+    assert (result.agatston, "missing_slice" in codes(result)) == (pytest.approx(scored.agatston), True)
     paths[29].unlink()
     with pytest.raises(RefusedError, match=r"slice at z = 1\.5 mm"):
         score_calcium(tmp_path, backend="cpu")

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import SimpleITK as sitk
 
-from gpucad import RefusedError, Scan, read_scan, score_calcium
+from gpucad import RefusedError, read_scan, score_calcium
 from gpucad.backends import cuda_obstacle
 from gpucad.bench.derivatives import correlations
 from gpucad.calcium.model import shipped_model
@@ -127,9 +127,27 @@ def test_other_formats_and_axis_orders_give_the_same_lesions(data, tmp_path):
             assert replace(ours, point_mm=theirs.point_mm, marks_mm=theirs.marks_mm) == theirs
 
 
-def test_box_derivatives_follow_gaussian_ones(data):
-    scan = read_scan(data / "ct/lidc-0293.nii.gz")
-    assert min(correlations(Scan(scan.voxels, scan.affine), most=300).values()) >= 0.9
+LOWEST_CORRELATIONS = {
+    "nlst-101287": (0.930, {}),
+    "acrin-pet-042": (0.932, {"L_1": 0.707}),
+    "lidc-0028": (0.924, {}),
+    "lidc-0295": (0.928, {"L_2": 0.847}),
+    "4dlung-113": (0.914, {"L_4": 0.900}),
+    "lidc-0002": (0.933, {}),
+    "lidc-0009": (0.905, {}),
+    "lidc-0293": (0.956, {}),
+    "lidc-0306": (0.916, {"L_2": 0.875, "Lzz_1": 0.893}),
+    "lidc-0350": (0.940, {}),
+    "lungdx-a0001-soft": (0.940, {"L_4": 0.882}),
+}
+"""For each scan: the lowest of the box features that reach 0.9, and each one that does not."""
+
+
+@pytest.mark.parametrize("name", SCANS)
+def test_box_derivatives_follow_gaussian_ones(data, name):
+    found, (lowest, short) = correlations(automatic(data, name).scan), LOWEST_CORRELATIONS[name]
+    assert {feature: value for feature, value in found.items() if value < 0.9} == pytest.approx(short, abs=1e-3)
+    assert min(value for value in found.values() if value >= 0.9) == pytest.approx(lowest, abs=1e-3)
 
 
 @pytest.mark.parametrize(

@@ -35,7 +35,7 @@ def test_masks_overlay_oblique_flipped_thin_input(cli, chest, scored, write_nift
     image, mask = (nibabel.load(path) for path in (source, tmp_path / "labels.nii.gz"))
     np.testing.assert_allclose(mask.affine, image.affine, atol=1e-5)
     assert image.get_fdata()[mask.get_fdata() > 0].min() >= 130
-    assert np.count_nonzero(mask.dataobj) == pytest.approx(2 * np.count_nonzero(scored.labels()), rel=0.15)
+    assert np.count_nonzero(mask.dataobj) == 2 * np.count_nonzero(scored.labels())
     assert sitk.ReadImage(source).IsSameImageGeometryAs(sitk.ReadImage(tmp_path / "labels.nii.gz"))
 
 

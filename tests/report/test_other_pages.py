@@ -28,7 +28,8 @@ def test_cohort_page_sorts_and_leads_to_scans_to_review(open_page, cli, chest, w
     cli("batch", "calcium", tmp_path / "in", "-o", tmp_path / "out", "--workers", 1)
     page = open_page(tmp_path / "out/report.html")
     names = page.locator("#rows td:first-child")
-    assert names.all_inner_texts()[0] == "short.nii.gz" or page.locator("#rows a").count() == 2
+    assert names.all_inner_texts() == ["short.nii.gz", "empty.nii", "a <i>.nii.gz"]  # To review, refused, ok.
+    assert page.locator("#rows a").all_inner_texts() == ["short.nii.gz"]
     page.click("th[data-sort='0']")
     assert names.all_inner_texts() == ["a <i>.nii.gz", "empty.nii", "short.nii.gz"]
     page.click("text=short.nii.gz")

@@ -13,11 +13,13 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from gpucad.calcium.cases import Case as CalciumCase
+from gpucad.vessels.cases import Case as VesselCase
+from gpucad.vessels.survey import Survey
 from inputs import CHESTS, TREES, noisy
 
 from gpucad import Scan, analyze_vessels, read_scan, score_calcium
 from gpucad.backends import get_backend
-from gpucad.calcium.cases import Case as CalciumCase
 from gpucad.calcium.model import NAMES, CalciumModel, shipped_model
 from gpucad.calcium.training import Samples
 from gpucad.calcium.training import train_model as train_calcium
@@ -26,8 +28,6 @@ from gpucad.learn.classifiers import Networks, Scaler, logistic
 from gpucad.simulate.chest import simulate_chest
 from gpucad.simulate.vessels import angiogram, diseased_tree, lumen_share
 from gpucad.vessels import model as vessel_model
-from gpucad.vessels.cases import Case as VesselCase
-from gpucad.vessels.survey import Survey
 from gpucad.vessels.training import train_model as train_vessels
 from gpucad.vessels.tree import measure_tree
 from training.narrowed import phantom
