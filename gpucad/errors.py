@@ -12,6 +12,14 @@ class WriteError(RefusedError):
     """An output cannot be written. The input is not at fault, so trying again can help."""
 
 
+class AccessError(RefusedError):
+    """The system withholds a file's bytes, for a permission or a lost mount. Trying again can help."""
+
+    @classmethod
+    def of(cls, error: OSError, what: str = "it") -> "AccessError":
+        return cls(f"{what} cannot be read ({error.strerror or error}). Make it readable, and try again.")
+
+
 class BackendError(RuntimeError):
     """The backend that was asked for cannot run here."""
 
@@ -35,4 +43,4 @@ def naming(source: object) -> Iterator[None]:
     except RefusedError as error:
         if isinstance(error, WriteError) or str(error).startswith(str(source)):
             raise
-        raise RefusedError(f"{source}: {error}") from None
+        raise type(error)(f"{source}: {error}") from None

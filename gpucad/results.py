@@ -5,23 +5,11 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from gpucad.flag import Flag
 from gpucad.scan import Scan
 
 SURE = 0.8
 """Between this probability and 1 less it, a lesion or finding is in doubt."""
-
-
-@dataclass(frozen=True)
-class Flag:
-    """A reason for a person to look."""
-
-    code: str
-    message: str
-    review: bool = False
-    """Whether a look could change the answer."""
-
-    def to_json(self) -> dict[str, Any]:
-        return {"code": self.code, "message": self.message, "review": self.review}
 
 
 def fallback_flags(cause: str | None) -> list[Flag]:

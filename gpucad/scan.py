@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from gpucad.errors import RefusedError
+from gpucad.flag import Flag
 
 MAX_VOXELS = 1_500_000_000
 MAX_SIDE = 16_384
@@ -92,6 +93,8 @@ class ScanInfo:
     """Indices along axis 0 of slices that the series lacks. They hold a copy of the slice before."""
     frames: tuple[Any, ...] = field(default=(), repr=False)
     """The DICOM frame behind each index along axis 0."""
+    flags: tuple[Flag, ...] = ()
+    """What the reader noticed. They pass into the result."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +113,13 @@ class Orientation:
 
 @dataclass(frozen=True, eq=False)
 class Scan:
-    """A 3D NumPy or CuPy array. `affine @ [i, j, k, 1]` is the position of `voxels[i, j, k]` in LPS millimetres."""
+    """A volume, and where it lies in the patient.
+
+    Attributes:
+        voxels: A 3D NumPy or CuPy array, in any order and direction of the axes. A CT is in Hounsfield units.
+        affine: 4 x 4. `affine @ [i, j, k, 1]` is the position of `voxels[i, j, k]` in LPS millimetres.
+        info: What the files said, such as the series UID and the tube voltage. An array needs none.
+    """
 
     voxels: Any
     affine: np.ndarray

@@ -7,10 +7,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gpucad.batch.discovery import Listing, Study, id_of, place_of
+from gpucad.batch.discovery import Listing
 from gpucad.errors import RefusedError, WriteError, check_version, naming
-from gpucad.io.dicom.files import Source
-from gpucad.io.fingerprint import stamp_files
 from gpucad.io.marks import Mark
 
 NAME, VERSION = "journal.sqlite", 1
@@ -20,12 +18,6 @@ SCHEMA = f"""
     CREATE TABLE results (id TEXT PRIMARY KEY, key TEXT, record TEXT);
     CREATE TABLE marks (id TEXT PRIMARY KEY, marks TEXT);
     PRAGMA user_version = {VERSION};
-"""
-THIS_RUN = """
-    CREATE TEMP TABLE parts (study TEXT, uid TEXT, files TEXT);
-    CREATE INDEX temp.by_study ON parts (study);
-    CREATE TEMP TABLE found (id TEXT, study TEXT);
-    CREATE INDEX temp.by_id ON found (id);
 """
 
 
@@ -42,39 +34,6 @@ class Journal:
 
     def keep_listing(self, key: str, listing: Listing) -> None:
         self._run("REPLACE INTO listings VALUES (?, ?)", (key, json.dumps(listing)))
-
-    def add_files(self, listing: Listing) -> None:
-        """Files with one study UID are one study, wherever they lie. Those with none go by their folder."""
-        for uid, files in listing.items():
-            self._run(
-                "INSERT INTO parts VALUES (?, ?, ?)", (json.dumps(uid or [place_of(files)]), uid, json.dumps(files))
-            )
-
-    def add_study(self, study: Study) -> None:
-        fields = vars(study) | {"sources": [(source.path, source.member) for source in study.sources]}
-        self._run("INSERT INTO found VALUES (?, ?)", (study.id, json.dumps(fields)))
-
-    def gather_studies(self, root: Path) -> None:
-        for key, uid in self._run("SELECT DISTINCT study, uid FROM parts").fetchall():
-            files = sorted(
-                tuple(file)
-                for (part,) in self._run("SELECT files FROM parts WHERE study = ?", (key,))
-                for file in json.loads(part)
-            )
-            place = place_of(files)
-            stamp = stamp_files(dict.fromkeys(path for path, _ in files))
-            self.add_study(
-                Study(id_of(place, root), place, stamp, tuple(Source(*file) for file in files), study_uid=uid)
-            )
-        shared = "SELECT id FROM found GROUP BY id HAVING COUNT(*) > 1"
-        self._run(f"UPDATE found SET id = id || '#' || json_extract(study, '$.study_uid') WHERE id IN ({shared})")
-
-    def ids(self) -> list[str]:
-        return [name for (name,) in self._run("SELECT id FROM found ORDER BY rowid")]
-
-    def study(self, name: str) -> Study:
-        fields = self._value("SELECT study FROM found WHERE id = ?", name)
-        return Study(**fields | {"id": name, "sources": tuple(Source(*file) for file in fields["sources"])})
 
     def marks(self, name: str) -> list[Mark] | None:
         stored = self._value("SELECT marks FROM marks WHERE id = ?", name)
@@ -113,7 +72,6 @@ def open_journal(folder: Path, pipeline: str) -> Iterator[Journal]:
                 check_version(version, VERSION)
         if (earlier := database.execute("SELECT name FROM pipeline").fetchone()[0]) != pipeline:
             raise RefusedError(f"{folder}: it holds the results of `batch {earlier}`. Choose another folder.")
-        database.executescript(THIS_RUN)
         yield Journal(database)
     except sqlite3.Error as error:
         if getattr(error, "sqlite_errorcode", None) == sqlite3.SQLITE_BUSY:

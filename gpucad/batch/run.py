@@ -1,59 +1,23 @@
 """Running a batch: find the scans, do what is not yet done, and write the cohort's files."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import gpucad
-from gpucad.batch import discovery
 from gpucad.batch.cohort import write_cohort
-from gpucad.batch.discovery import Files, Study
+from gpucad.batch.inventory import Progress, find_studies
 from gpucad.batch.isolation import LostError
 from gpucad.batch.jobs import Job, Settings, load_model, run_job
 from gpucad.batch.journal import Journal, open_journal
 from gpucad.batch.pipelines import pipeline_named
-from gpucad.batch.pools import Pool, cluster_pool, local_pool
+from gpucad.batch.pools import cluster_pool, local_pool
 from gpucad.calcium.lesions.from_marks import label_of
 from gpucad.errors import RefusedError
-from gpucad.io.fingerprint import digest, stamp
-from gpucad.io.marks import Mark, read_manifest, read_marks
-
-Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
-"""Wraps the steps of a stage, given its name and their number if known."""
-
-
-def _find(root: Path, settings: Settings, journal: Journal, pool: Pool, progress: Progress) -> None:
-    if not root.is_dir():
-        for entry in read_manifest(root):
-            journal.add_study(
-                Study(
-                    entry.id,
-                    str(entry.scan),
-                    stamp(entry.scan.parent if entry.scan.name.upper() == "DICOMDIR" else entry.scan),
-                    series=entry.series,
-                )
-            )
-        return
-
-    def unread() -> Iterator[Files]:
-        for files in discovery.files_under(root, settings.out, settings.pipeline):
-            if files.is_scan:
-                journal.add_study(
-                    Study(discovery.id_of(files.paths[0], root), files.paths[0], stamp(Path(files.paths[0])))
-                )
-            elif (listing := journal.listing(files.key)) is not None:
-                journal.add_files(listing)
-            else:
-                yield files
-
-    for files, listing in progress(pool.run(discovery.list_studies, unread()), "Reading headers", None):
-        if isinstance(listing, LostError):
-            journal.add_files(discovery.unlisted(files))
-        else:
-            journal.keep_listing(files.key, listing)
-            journal.add_files(listing)
-    journal.gather_studies(root)
+from gpucad.io.fingerprint import digest
+from gpucad.io.marks import Mark, read_marks
 
 
 def _corrections(paths: Sequence[Path]) -> dict[str, list[Mark]]:
@@ -108,11 +72,11 @@ def run_batch(
     with (
         open_journal(settings.out, settings.pipeline) as journal,
         cluster_pool(scheduler, timeout_s) if scheduler else local_pool(workers, timeout_s) as pool,
+        closing(find_studies(root, settings, journal, pool, progress)) as found,
     ):
         for partial in settings.out.glob(".*.partial"):
             partial.unlink()
-        _find(root, settings, journal, pool, progress)
-        ids = sorted(journal.ids()) if root.is_dir() else journal.ids()
+        ids = sorted(found.ids()) if root.is_dir() else found.ids()
         if not ids:
             raise RefusedError(
                 f"{root}: it holds no scan. Give a folder of DICOM, NIfTI, NRRD or MetaImage files, or a manifest."
@@ -122,7 +86,7 @@ def run_batch(
         _keep(corrections, ids, journal)
 
         def job(name: str) -> Job:
-            study, mine = journal.study(name), journal.marks(name)
+            study, mine = found.study(name), journal.marks(name)
             said = [(mark.point_mm, mark.label) for mark in mine or ()]
             return Job(
                 study, settings, mine, digest(study.path, study.stamp, study.series or settings.series, said, made_with)

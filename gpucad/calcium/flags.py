@@ -1,11 +1,13 @@
 """Reasons for a person to look at a scored scan."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from gpucad.calcium.checks import PROXIMAL_ROWS, share_in_view
 from gpucad.calcium.result import Lesion, Survey
 from gpucad.calcium.scoring import CORONARY, cac_drs, risk_category
-from gpucad.results import SURE, Flag
+from gpucad.flag import Flag
+from gpucad.results import SURE
 from gpucad.scan import Scan
 
 METAL_HU = 2500
@@ -52,7 +54,8 @@ def of_model(trained_with: Mapping[str, object], used_with: Mapping[str, object]
 
 
 def flags_of(scan: Scan, found: Survey, lesions: list[Lesion], *, marked: bool) -> list[Flag]:
-    flags = [*_uncertain(lesions), *_of_anatomy(found, lesions, marked)]
+    of_files = (replace(flag, review=flag.review and not marked) for flag in scan.info.flags)
+    flags = [*of_files, *_uncertain(lesions), *_of_anatomy(found, lesions, marked)]
     if found.noise.sd > HIGH_NOISE_HU:
         message = f"Noise is {found.noise.sd:.0f} HU. Small lesions can be missed, and the scores of others inflated."
         flags.append(Flag("high_noise", message))

@@ -12,8 +12,9 @@ from gpucad.calcium.lesions.from_marks import Hit
 from gpucad.calcium.scoring import ARTERIES, CORONARY, cac_drs, risk_category
 from gpucad.calcium.volume.search_box import Noise
 from gpucad.calcium.volume.slabs import Slabs
+from gpucad.flag import Flag
 from gpucad.learn.features import Features
-from gpucad.results import Flag, Seconds, Tabulated, millimetres
+from gpucad.results import Seconds, Tabulated, millimetres
 from gpucad.scan import Scan
 
 FORMAT_VERSION = 1

@@ -13,7 +13,7 @@ from gpucad.errors import BackendError, RefusedError
 
 if TYPE_CHECKING:
     from gpucad.backends import Backend
-    from gpucad.results import Flag
+    from gpucad.flag import Flag
 
 T = TypeVar("T")
 EXIT_USAGE, EXIT_REFUSED = 2, 3

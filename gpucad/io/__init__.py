@@ -39,7 +39,7 @@ def inputs_of(
         if purpose == "vessels" and is_mesh_file(path):
             yield read_mesh(path)
         elif is_volume_file(path):
-            yield read_volume(path)
+            yield read_volume(path, purpose)
         else:
             from gpucad.io.dicom import read_study
 

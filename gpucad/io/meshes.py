@@ -16,10 +16,16 @@ MAX_BYTES = 1 << 30
 
 @dataclass(frozen=True, eq=False)
 class Mesh:
-    """Triangles, in the file's own frame."""
+    """A vessel's wall as triangles, open-ended or closed.
 
-    vertices: np.ndarray  # [n, 3]
-    faces: np.ndarray  # [m, 3]
+    Attributes:
+        vertices: [n, 3] positions, in the unit that `analyze_vessels` is given.
+        faces: [m, 3] rows of `vertices`.
+        source: Its name in messages and reports.
+    """
+
+    vertices: np.ndarray
+    faces: np.ndarray
     source: str = "mesh"
 
     @property

@@ -36,7 +36,7 @@ def stem_of(path: Path) -> str:
     return next((name[: -len(end)] for end in (*SUFFIXES, ".zip") if name.lower().endswith(end)), name)
 
 
-def read_volume(path: Path) -> Scan:
+def read_volume(path: Path, purpose: str) -> Scan:
     voxels, affine_xyz = (_read_nifti if path.name.lower().endswith(NIFTI) else _read_itk)(path)
     return Scan(voxels, affine_xyz[:, [2, 1, 0, 3]], ScanInfo(source=str(path)))
 

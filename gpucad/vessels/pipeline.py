@@ -10,9 +10,10 @@ import numpy as np
 import gpucad
 from gpucad.backends import Backend, get_backend, one_blas_thread
 from gpucad.errors import RefusedError
+from gpucad.flag import Flag
 from gpucad.io import PathLike, first_accepted, inputs_of
 from gpucad.io.meshes import Mesh
-from gpucad.results import SURE, Flag, Seconds, fallback_flags
+from gpucad.results import SURE, Seconds, fallback_flags
 from gpucad.scan import Scan, transform
 from gpucad.vessels.findings.detect import KINDS, Finding, classified_findings, occlusions, opinions
 from gpucad.vessels.findings.features import Evidence
@@ -86,7 +87,7 @@ def _analyze(
     said = opinions(evidence, model, backend)
     findings = [*classified_findings(evidence, said), *occlusions(tree, evidence)]
     findings.sort(key=lambda f: (KINDS.index(f.kind), -f.figures.get("percent_stenosis", 0), -f.probability))
-    flags = [*_flags(tree, evidence, findings), *fallback_flags(backend.fallback)]
+    flags = [*scan.info.flags, *_flags(tree, evidence, findings), *fallback_flags(backend.fallback)]
     provenance = {
         "version": gpucad.__version__,
         "model_sha256": model.sha256,

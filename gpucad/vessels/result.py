@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from gpucad.flag import Flag
 from gpucad.geometry import norm
-from gpucad.results import Flag, Seconds, Tabulated, millimetres
+from gpucad.results import Seconds, Tabulated, millimetres
 from gpucad.scan import Scan
 from gpucad.vessels.findings.detect import KINDS, Finding
 from gpucad.vessels.findings.features import Evidence
