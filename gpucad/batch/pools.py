@@ -15,6 +15,10 @@ T = TypeVar("T")
 CONNECT_S, PROVE_S = 20, 120
 
 
+class ClusterError(RefusedError):
+    """The cluster cannot be reached or has no workers. No scan is at fault, and what has finished is sound."""
+
+
 @dataclass(frozen=True)
 class Pool:
     executor: Executor
@@ -88,6 +92,6 @@ def cluster_pool(address: str, timeout_s: float) -> Iterator[Pool]:
     try:
         client = Client(address, timeout=CONNECT_S, set_as_default=False)
     except (OSError, ValueError):
-        raise RefusedError(f"{address}: no dask scheduler answers there. Start one with `dask scheduler`.") from None
+        raise ClusterError(f"{address}: no dask scheduler answers there. Start one with `dask scheduler`.") from None
     with client:
         yield Pool(client.get_executor(pure=False), lambda: 2 * max(sum(client.nthreads().values()), 1), timeout_s)
