@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpucad.errors import RefusedError
+from gpucad.io import Input, inputs_of
 from gpucad.io.dicom.files import Source, sources_of, walk
 from gpucad.io.dicom.headers import read_headers
 from gpucad.io.fingerprint import digest, stamp_files
@@ -27,6 +28,12 @@ class Study:
     """Its DICOM files, where they were found one by one. Otherwise `path` is read."""
     series: str | None = None
     study_uid: str = ""
+    part: str = ""
+    """What tells it from other studies at `path`. It is the same from run to run, so `(path, part)` names a study."""
+
+    def inputs(self, purpose: str, series: str | None = None) -> Iterator[Input]:
+        """Its scans, best first for `purpose`. A study that cannot be read raises its refusal here."""
+        return inputs_of(self.path, purpose, series, self.sources)
 
 
 @dataclass(frozen=True)
