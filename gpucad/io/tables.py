@@ -7,11 +7,14 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from gpucad.errors import RefusedError
+from gpucad.text import printable
 
+SUFFIXES = (".csv", ".tsv", ".tab", ".txt", ".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
 MAX_BYTES = 256 << 20
 HEADER_WITHIN_ROWS = 50
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
 _GROUPED = re.compile(r"[+-]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
+_FORMULA_STARTS = ("=", "+", "-", "@")
 _SWAP = str.maketrans(",.", ".,")
 
 
@@ -97,14 +100,19 @@ def numbers(rows: list[Row], columns: tuple[str, ...]) -> list[list[float]]:
 
 
 def as_text(cell: object) -> object:
-    """Keep a spreadsheet from running users' text as a formula.
+    """Keep a spreadsheet from running users' text as a formula, and its control characters from breaking a row.
 
     >>> as_text("=1+1"), as_text(-3.5)
     ("'=1+1", -3.5)
     """
-    return f"'{cell}" if isinstance(cell, str) and cell.startswith(("=", "+", "-", "@", "\t", "\r")) else cell
+    if not isinstance(cell, str):
+        return cell
+    return "'" * cell.startswith(_FORMULA_STARTS) + printable(cell)
 
 
 def from_text(cell: str) -> str:
-    """Undo `as_text`, so that an id copied from our tables matches."""
-    return cell[1:] if cell[:1] == "'" and as_text(cell[1:]) == cell else cell
+    """Undo the apostrophe of `as_text`, so that an id copied from our tables matches.
+
+    Escapes stay, since they cannot be told from a Windows path: compare the result with the `printable` form of an id.
+    """
+    return cell[1:] if cell.startswith("'") and cell[1:].startswith(_FORMULA_STARTS) else cell
