@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpucad.errors import RefusedError
+from gpucad.errors import AccessError, RefusedError
 from gpucad.io.dicom.choice import describe, ranked
 from gpucad.io.dicom.files import Source, sources_under
 from gpucad.io.dicom.headers import Damaged, Tags, read_headers
@@ -17,7 +17,9 @@ MAX_SERIES_TRIED = 4
 
 
 def _cut_off(damaged: Damaged) -> RefusedError:
-    return RefusedError(f"the file {damaged.source.name} is cut off or damaged. Copy it again, or remove it.")
+    return damaged.refusal or RefusedError(
+        f"the file {damaged.source.name} is cut off or damaged. Copy it again, or remove it."
+    )
 
 
 def _mass_factor(tags: Tags) -> float | None:
@@ -61,6 +63,9 @@ def read_study(path: Path, series: str | None, purpose: str, files: Sequence[Sou
     # An archive that could not be listed stands for itself, and opening it again says why.
     is_listed = files and tuple(files) != (Source(str(path)),)
     frames, damaged = read_headers(list(files) if is_listed else sources_under(path))
+    for file in damaged:
+        if isinstance(file.refusal, AccessError):  # It could be a slice of any series, the best included.
+            raise file.refusal
     stacks = stacks_of(frames)
     if not stacks:
         if damaged:

@@ -1,5 +1,6 @@
-"""What a DICOM file's header says about each of its frames. No name or birth date is read."""
+"""What a DICOM file's header says about each of its frames. No name or birth date is kept."""
 
+import errno
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,9 @@ from pydicom.filereader import read_partial
 from pydicom.tag import BaseTag
 from pydicom.uid import UID
 
+from gpucad.errors import AccessError, RefusedError
 from gpucad.io.dicom.files import Source
+from gpucad.io.dicom.identity import IDENTITY_TAGS, study_key
 
 PIXEL_DATA = 0x7FE00010
 MAX_FRAMES = 100_000
@@ -29,7 +32,8 @@ PHASE_TAGS = (
     "ScanOptions", "ImageComments", "ImageType", "ConvolutionKernel", "EchoNumbers", "AcquisitionNumber",
 )  # fmt: skip
 KEYWORDS = (
-    *PHASE_TAGS, "SpecificCharacterSet", "SOPClassUID", "SOPInstanceUID", "Modality", "StudyInstanceUID",
+    *PHASE_TAGS, *IDENTITY_TAGS, "StudyDate",
+    "SpecificCharacterSet", "SOPClassUID", "SOPInstanceUID", "Modality", "StudyInstanceUID",
     "SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "InstanceNumber", "ImagePositionPatient",
     "ImageOrientationPatient", "PixelSpacing", "SliceThickness", "Rows", "Columns", "NumberOfFrames", "SamplesPerPixel",
     "BitsAllocated", "BitsStored", "PixelRepresentation", "PixelPaddingValue", "PixelPaddingRangeLimit", "RescaleSlope",
@@ -80,6 +84,8 @@ class Frame:
     syntax: str
     pixels_at: int
     """Where the pixel data's value starts in the file."""
+    study_key: str
+    """Equal for the frames of one patient's study. It is a hash, and empty if nothing names a study or a patient."""
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -93,6 +99,18 @@ class Damaged:
     source: Source
     study_uid: str
     series_uid: str
+    refusal: RefusedError | None = None
+    """The cause, where it is not damage."""
+
+
+def refusal_for(source: Source, error: Exception) -> RefusedError | None:
+    """The refusal for an error in reading `source` that does not come from damage."""
+    if isinstance(error, RefusedError):
+        return error
+    # Parsers raise OSError with no number, and a damaged offset makes a seek invalid.
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        return AccessError.of(error, f"the file {source.name}")
+    return None
 
 
 def _tags(dataset: Dataset) -> Tags:
@@ -141,6 +159,7 @@ def _frames(source: Source, file: BinaryIO) -> list[Frame] | Damaged:
 
     dataset = read_partial(file, at_pixels, force=True, specific_tags=WANTED)
     tags = _tags(dataset)
+    key = study_key(tags, {keyword: tags.pop(keyword, "") for keyword in IDENTITY_TAGS})
     if not pixels_at:
         kind = tags["SOPClassUID"] or dataset.file_meta.get("MediaStorageSOPClassUID", "")
         is_image = "Image Storage" in UID(kind).name or (marked and not UID(kind).keyword and not tags["Modality"])
@@ -148,11 +167,11 @@ def _frames(source: Source, file: BinaryIO) -> list[Frame] | Damaged:
     syntax = str(dataset.file_meta.get("TransferSyntaxUID", ""))
     per_frame = dataset.get("PerFrameFunctionalGroupsSequence") or []
     if not per_frame:
-        return [Frame(source, 0, tags, syntax, pixels_at)]
+        return [Frame(source, 0, tags, syntax, pixels_at, key)]
     for shared in (dataset.get("SharedFunctionalGroupsSequence") or [])[:1]:
         tags.update(_group_tags(shared))
     return [
-        Frame(source, index, Tags(tags | _group_tags(item)), syntax, pixels_at)
+        Frame(source, index, Tags(tags | _group_tags(item)), syntax, pixels_at, key)
         for index, item in enumerate(per_frame[:MAX_FRAMES])
     ]
 
@@ -166,8 +185,8 @@ def read_headers(sources: list[Source]) -> tuple[list[Frame], list[Damaged]]:
             try:
                 with source.open() as file:
                     found = _frames(source, file)
-            except Exception:  # A parser fed a damaged file can raise anything.
-                found = Damaged(source, "", "")
+            except Exception as error:  # A parser fed a damaged file can raise anything.
+                found = Damaged(source, "", "", refusal_for(source, error))
             if isinstance(found, Damaged):
                 damaged.append(found)
             else:

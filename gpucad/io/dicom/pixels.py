@@ -12,7 +12,7 @@ from gpucad.backends import HOST
 from gpucad.errors import RefusedError
 from gpucad.geometry import spans
 from gpucad.io.dicom import codecs
-from gpucad.io.dicom.headers import Frame, quietly
+from gpucad.io.dicom.headers import Frame, quietly, refusal_for
 from gpucad.scan import AIR_HU
 
 PLAIN = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
@@ -85,6 +85,8 @@ def read_pixels(frames: Sequence[Frame]) -> np.ndarray:
             except MemoryError:
                 raise
             except Exception as error:  # Each decoder has errors of its own.
+                if refusal := refusal_for(source, error):
+                    raise refusal from None
                 cause = " ".join(str(error).split())[:160].rstrip(".")
                 raise RefusedError(f"the file {source.name} is cut off or damaged ({cause}). Copy it again.") from None
 
