@@ -15,9 +15,7 @@ def test_controls_become_escapes_once():
     assert printable(shown) == shown
 
 
-@pytest.mark.parametrize(
-    "text", [r"C:\new\table.csv", "Müller\u00a0Ωμέγα", "山田\u3000太郎", "نامه\u200cها\u200f", "🫀"]
-)
+@pytest.mark.parametrize("text", [r"C:\new\table.csv", "Müller\u00a0Ωψ", "山田\u3000太郎", "بيت\u200c\u200f", "🫀"])
 def test_ordinary_text_is_left_alone(text):
     assert printable(text) == text
 
