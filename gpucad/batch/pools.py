@@ -1,8 +1,10 @@
 """Where calls run: in this machine's processes, or on a dask cluster."""
 
+import math
+import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, Executor, Future, ThreadPoolExecutor, wait
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -12,7 +14,14 @@ from gpucad.choices import BackendName
 from gpucad.errors import BackendError, RefusedError
 
 T = TypeVar("T")
-CONNECT_S, PROVE_S = 20, 120
+PROVE_S = 120
+CONNECT_S = 20
+"""For a scheduler to answer at first. One that was started along with the batch needs a few seconds."""
+PATIENCE_S = 45
+"""For a first worker, a new one after the last has gone, or a silent scheduler. It is long enough for a job step to
+start its workers, and with start-up it tells a user who has none within a minute."""
+LOOK_EVERY_S = 0.25
+"""While no call finishes, how often a pool is checked for a failure or for more room."""
 
 
 class ClusterError(RefusedError):
@@ -25,13 +34,19 @@ class Pool:
     in_flight: Callable[[], int]
     timeout_s: float
     threads: int = 1
+    failure: Callable[[], str | None] = lambda: None
+    """Why no more calls will finish, once that is so."""
 
     def run(self, function: Callable[[T], Any], items: Iterable[T]) -> Iterator[tuple[T, Any]]:
-        """Each item with its result, or with a `LostError`, as they finish. Only a few are drawn from `items` ahead."""
+        """Each item with its result, or with a `LostError`, as they finish. Only a few are drawn from `items` ahead.
+
+        If the cluster fails, `ClusterError` follows the results that had arrived.
+        """
         pending: dict[Future[Any], T] = {}
 
         def finished() -> Iterator[tuple[T, Any]]:
-            for future in wait(pending, return_when=FIRST_COMPLETED).done:
+            failure = self.failure()  # Read first, so that every result from before it is still handed on.
+            for future in wait(pending, 0 if failure else LOOK_EVERY_S, FIRST_COMPLETED).done:
                 error = future.exception()
                 lost = (
                     error
@@ -39,6 +54,8 @@ class Pool:
                     else LostError(f"its worker was lost ({type(error).__name__})")
                 )
                 yield pending.pop(future), lost if error else future.result()
+            if failure and pending:
+                raise ClusterError(failure)
 
         for item in items:
             pending[self.executor.submit(isolated, function, (item,), self.timeout_s, self.threads)] = item
@@ -85,13 +102,21 @@ def local_pool(workers: int | None, timeout_s: float) -> Iterator[Pool]:
         stop_children()
 
 
+def _chosen_wait_s(variable: str) -> float | None:
+    if not (text := os.environ.get(variable)):
+        return None
+    with suppress(ValueError):
+        if 0 < float(text) < math.inf:
+            return float(text)
+    raise ClusterError(f"{variable} is {text!r}, which is not a number of seconds. Set it to one, such as 600.")
+
+
 @contextmanager
 def cluster_pool(address: str, timeout_s: float) -> Iterator[Pool]:
-    from distributed import Client
+    from gpucad.batch.cluster import WAIT_VARIABLE, Cluster
 
-    try:
-        client = Client(address, timeout=CONNECT_S, set_as_default=False)
-    except (OSError, ValueError):
-        raise ClusterError(f"{address}: no dask scheduler answers there. Start one with `dask scheduler`.") from None
-    with client:
-        yield Pool(client.get_executor(pure=False), lambda: 2 * max(sum(client.nthreads().values()), 1), timeout_s)
+    wait_s = _chosen_wait_s(WAIT_VARIABLE)
+    with Cluster(address, wait_s or CONNECT_S, wait_s or PATIENCE_S) as cluster:
+        if cluster.failure:
+            raise ClusterError(cluster.failure)
+        yield Pool(cluster, lambda: 2 * max(cluster.threads, 1), timeout_s, failure=lambda: cluster.failure)

@@ -1,40 +1,60 @@
+import json
 import os
 import subprocess
 import sys
-from contextlib import contextmanager
+import time
+from contextlib import ExitStack, contextmanager
 
 import pytest
-from distributed import Client
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
+START_S = 60
 
 
 @contextmanager
-def _cluster(folder):
-    """A scheduler and two workers of one thread, each a process of its own. Gives the scheduler's address."""
-    options, environment = (
-        [*LOOPBACK, "--scheduler-file", folder / "scheduler.json"],
-        {"PYTHONPATH": os.pathsep.join(sys.path)},
+def _dask(folder, *command):
+    process = subprocess.Popen(
+        [sys.executable, "-m", "dask", *command, *LOOPBACK, "--scheduler-file", folder / "scheduler.json"],
+        stderr=subprocess.DEVNULL,
+        cwd=folder,
+        env=os.environ | {"PYTHONPATH": os.pathsep.join(sys.path)},
     )
-    processes = [
-        subprocess.Popen(
-            [sys.executable, "-m", "dask", *command, *options],
-            stderr=subprocess.DEVNULL,
-            cwd=folder,
-            env=os.environ | environment,
-        )
-        for command in (["scheduler", "--port", "0"], *[["worker", "--nthreads", "1"]] * 2)
-    ]
     try:
-        with Client(scheduler_file=folder / "scheduler.json", timeout=60, set_as_default=False) as client:
-            client.wait_for_workers(2, timeout=60)
-            yield client.scheduler.address
+        yield process
     finally:
-        for process in processes[::-1]:
-            process.terminate()
-            process.wait()
+        process.kill()
+        process.wait()
+
+
+@contextmanager
+def _processes(folder, workers, protocol="tcp"):
+    """A scheduler and workers of one thread, each a process of its own. Gives the address and the processes."""
+    from distributed import Client
+
+    commands = [["scheduler", "--port", "0"], *[["worker", "--nthreads", "1", "--no-nanny"]] * workers]
+    with ExitStack() as stack:
+        processes = [stack.enter_context(_dask(folder, *command, "--protocol", protocol)) for command in commands]
+        file, deadline = folder / "scheduler.json", time.monotonic() + START_S
+        while not (file.exists() and file.read_text().endswith("}")):
+            assert time.monotonic() < deadline, "the scheduler did not start"
+            time.sleep(0.05)
+        address = json.loads(file.read_text())["address"]
+        with Client(address, timeout=START_S, set_as_default=False) as client:
+            if workers:
+                client.wait_for_workers(workers, timeout=START_S)
+        yield address, *processes
+
+
+@pytest.fixture(scope="session")
+def dask_processes():
+    return _processes
 
 
 @pytest.fixture
 def dask_cluster():
-    return _cluster
+    @contextmanager
+    def two_workers(folder):
+        with _processes(folder, 2) as (address, *_):
+            yield address
+
+    return two_workers
