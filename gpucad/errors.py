@@ -2,14 +2,27 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 
 class RefusedError(ValueError):
     """Input that cannot be used. The message gives the cause and what to do."""
 
 
+class RowsError(RefusedError):
+    """Faults in a table's rows. The message has a line for each."""
+
+
 class WriteError(RefusedError):
     """An output cannot be written. The input is not at fault, so trying again can help."""
+
+
+class IncompleteError(WriteError):
+    """An output could not be made from this input. The others were written."""
+
+    def __init__(self, message: str, result: Any = None) -> None:
+        super().__init__(message)
+        self.result = result
 
 
 class AccessError(RefusedError):

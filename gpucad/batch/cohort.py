@@ -15,12 +15,16 @@ import numpy as np
 import gpucad
 from gpucad.batch.jobs import COMMON, TRAILING, Record
 from gpucad.batch.pipelines import pipeline_named
-from gpucad.io.output import csv_text, json_text, replacing, write_whole
+from gpucad.io.output import Content, OutputFolder, csv_text, json_text, staged
+from gpucad.io.ownership import Kind
 from gpucad.report.pages import render
+from gpucad.text import printable
 
 FORMAT_VERSION = 1
 CHUNK = 100
 STATUSES = ("ok", "review", "refused", "failed")
+NEED_OF_A_LOOK = ("review", "failed", "refused", "ok")
+FILES = ("results.csv", "cohort.h5", "summary.json", "report.html")
 TEXT = (*COMMON, *TRAILING, "cac_drs", "corrected", "provenance", "label", "artery", "kind")
 
 
@@ -46,7 +50,7 @@ def _append_table(group: h5py.Group, columns: Iterable[str], rows: list[dict[str
         _append(
             group,
             name,
-            np.array([(cell or "").replace("\0", "") for cell in cells], h5py.string_dtype())
+            np.array([printable(cell or "") for cell in cells], h5py.string_dtype())
             if name in TEXT
             else np.array(cells, np.float64),
         )
@@ -57,7 +61,7 @@ def _write_store(path: Path, pipeline: str, records: Iterable[Record]) -> list[d
     rows: list[dict[str, Any]] = []
     stream = iter(records)
     # Through a Python file, a full disk is an ordinary OSError.
-    with replacing(path) as partial, open(partial, "w+b") as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
+    with open(path, "w+b") as raw, h5py.File(raw, "w", rdcc_nbytes=0) as file:
         file.attrs.update(kind="cohort", format_version=FORMAT_VERSION, pipeline=pipeline, version=gpucad.__version__)
         scans, lesions = file.create_group("scores"), file.create_group("lesions")
         while chunk := list(islice(stream, CHUNK)):
@@ -93,19 +97,13 @@ def _cause(reason: str) -> str:
     return re.sub(r"-?\d[\d.,]*", "N", re.split(r": | \(|\. |\.$", general)[0])
 
 
-def write_cohort(out: Path, pipeline: str, records: Iterable[Record]) -> dict[str, Any]:
-    rows = _write_store(out / "cohort.h5", pipeline, records)
-    columns = _columns(pipeline)
-    write_whole(
-        out / "results.csv", csv_text(columns, ([row.get(name) for name in columns] for row in rows)), durable=True
-    )
-
+def _summary(pipeline: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
     headline = pipeline_named(pipeline).headline
     column, bands = headline.column, headline.bands
     values = [row.get(column) or 0 for row in rows if row["status"] in STATUSES[:2]]
     in_band = Counter(bisect_left(list(bands.values()), round(value, 6)) for value in values)
     statuses = Counter(row["status"] for row in rows)
-    summary = {
+    return {
         "format_version": FORMAT_VERSION,
         "pipeline": pipeline,
         "scans": len(rows),
@@ -117,8 +115,12 @@ def write_cohort(out: Path, pipeline: str, records: Iterable[Record]) -> dict[st
             Counter(code for row in rows for code in (row.get("flags") or "").split(";") if code).most_common()
         ),
     }
-    write_whole(out / "summary.json", json_text(summary))
-    rows.sort(key=lambda row: (("review", "failed", "refused", "ok").index(row["status"]), -(row.get(column) or 0)))
+
+
+def _page(pipeline: str, rows: list[dict[str, Any]], summary: dict[str, Any]) -> str:
+    headline = pipeline_named(pipeline).headline
+    column = headline.column
+    rows = sorted(rows, key=lambda row: (NEED_OF_A_LOOK.index(row["status"]), -(row.get(column) or 0)))
     listed = [
         [
             row["id"],
@@ -129,5 +131,15 @@ def write_cohort(out: Path, pipeline: str, records: Iterable[Record]) -> dict[st
         ]
         for row in rows
     ]
-    write_whole(out / "report.html", render("cohort.html", summary=summary, measure=headline.title, rows=listed))
+    return render("cohort.html", summary=summary, measure=headline.title, rows=listed)
+
+
+def write_cohort(out: Path, pipeline: str, records: Iterable[Record], **remarks: Any) -> dict[str, Any]:
+    """`remarks` are further keys of the summary, which is returned."""
+    with staged(out / "cohort.h5") as store:
+        rows = _write_store(store, pipeline, records)
+        columns, summary = _columns(pipeline), _summary(pipeline, rows) | remarks
+        table = csv_text(columns, ([row.get(name) for name in columns] for row in rows))
+        contents: tuple[Content, ...] = (table, store, json_text(summary), _page(pipeline, rows, summary))
+        OutputFolder(out, Kind.cohort).write(dict(zip(FILES, contents, strict=True)), durable=True)
     return summary

@@ -16,7 +16,8 @@ from gpucad.errors import RefusedError, naming
 from gpucad.io import Input, inputs_of
 from gpucad.io.fingerprint import stamp
 from gpucad.io.marks import Mark
-from gpucad.io.output import set_aside_result
+from gpucad.io.output import OutputFolder
+from gpucad.io.ownership import Kind
 from gpucad.results import Result
 
 COMMON = ("id", "path", "study_uid", "series_uid", "status", "reason", "flags")
@@ -119,7 +120,7 @@ def run_job(job: Job) -> Record:
         with naming(study.path):
             result = pipeline_named(settings.pipeline).analyze(inputs(), **options)
     except RefusedError as refusal:
-        set_aside_result(settings.out / job.folder)
+        OutputFolder(settings.out / job.folder, Kind.result).set_aside()
         return {"row": job.row("refused", str(refusal).removeprefix(f"{study.path}: "), **first_series)}
     try:
         return _record(result, job, _write_outputs(result, job))

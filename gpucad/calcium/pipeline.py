@@ -160,7 +160,7 @@ def _score(scan: Scan, asked: _Request, backend: Backend) -> CalciumResult:
         "given_masks": [name for name, mask in zip(("heart", "aorta"), asked.masks, strict=True) if mask],
     }
     seconds = Seconds(read - asked.started, time.perf_counter() - read)
-    detail = Detail(scan, found, lesion_of_voxel, backend)
+    detail = Detail(scan, found, lesion_of_voxel, backend, tuple(mask.info.source for mask in asked.masks if mask))
     return CalciumResult(lesions, rule.mass_factor, flags, backend.name, seconds, provenance, detail)
 
 

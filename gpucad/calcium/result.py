@@ -86,12 +86,25 @@ class Detail:
     lesion_of_voxel: np.ndarray
     """For each of the survey's candidate voxels, its place in `lesions`, or -1."""
     backend: Backend
+    masks: tuple[str, ...] = ()
+    """The paths of the user's own outlines."""
 
 
 @dataclass(frozen=True)
 class CalciumResult:
+    """A scan's coronary calcium. Its totals and categories are properties, named as in result.json.
+
+    Attributes:
+        lesions: The coronary lesions by falling score, then the others that are worth listing.
+        mass_factor: The one that was used, or None, and then every mass is None.
+        flags: Each with `code`, `message` and `review`.
+        backend: "cpu" or "cuda": where it was computed.
+        seconds: `read`, `compute` and `write`.
+        provenance: The release, the models, the scan's identity and series, the rule and the slice handling.
+        detail: What writers need. It may change between releases.
+    """
+
     lesions: list[Lesion]
-    """The coronary lesions by falling score, then the others that are worth listing."""
     mass_factor: float | None
     flags: list[Flag]
     backend: str
@@ -103,6 +116,11 @@ class CalciumResult:
     def scan(self) -> Scan:
         """The series that was scored."""
         return self.detail.scan
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The files that it was made from."""
+        return self.scan.info.source, *self.detail.masks
 
     def totals(self, *labels: str) -> Totals:
         mine = [lesion for lesion in self.lesions if lesion.label in labels]

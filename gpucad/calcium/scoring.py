@@ -22,12 +22,17 @@ DRS_LIMITS = (100, 300)
 
 @dataclass(frozen=True)
 class Rule:
-    """What counts as calcium."""
+    """What counts as calcium.
+
+    Attributes:
+        threshold_hu: The least value of a lesion's voxel: a whole number from 50 to 1000.
+        min_area_mm2: The least area of a piece that scores on a slice, from 0 to 100.
+        mass_factor: mg per cm³ and HU. None takes the scan's own, if it has one.
+    """
 
     threshold_hu: int = 130
     min_area_mm2: float = 1.0
     mass_factor: float | None = None
-    """mg per cm³ and HU. None takes the scan's own, if it has one."""
 
     def __post_init__(self) -> None:
         if not 50 <= self.threshold_hu <= 1000 or self.threshold_hu != int(self.threshold_hu):

@@ -2,11 +2,9 @@
 
 import sys
 
-import typer
-
 from gpucad.cli import batch, calcium, tools, vessels
-from gpucad.cli.common import EXIT_REFUSED, EXIT_USAGE, make_app
-from gpucad.errors import BackendError, RefusedError
+from gpucad.cli.common import EXIT_REFUSED, EXIT_USAGE, make_app, say
+from gpucad.errors import BackendError, RefusedError, RowsError
 
 app = make_app("Reads medical scans with no clicks. Research software, not a medical device.")
 for name, group in (("calcium", calcium), ("vessels", vessels), ("batch", batch)):
@@ -20,5 +18,7 @@ def main(arguments: list[str] | None = None) -> None:
     try:
         app(arguments, prog_name="gpucad")
     except (RefusedError, BackendError) as error:
-        typer.echo(f"gpucad: {error}", err=True)
+        text = f"gpucad: {error}"
+        for line in text.split("\n") if isinstance(error, RowsError) else [text]:
+            say(line, err=True)
         sys.exit(EXIT_REFUSED if isinstance(error, RefusedError) else EXIT_USAGE)

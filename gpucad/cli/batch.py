@@ -31,7 +31,7 @@ def _run(
 
     if not run["scheduler"]:
         line, run["workers"] = plan_workers(backend, run["workers"], run["timeout_s"])
-        typer.echo(line)
+        common.say(line)
     root, out = Path(os.path.abspath(root)), Path(os.path.abspath(out))
     summary = run_batch(
         root,
@@ -39,16 +39,16 @@ def _run(
         progress=common.progress,
         **run,
     )
-    typer.echo(
+    common.say(
         f"{summary['scans']} scans, {summary['done_now']} of them done now: "
         + ", ".join(f"{n} {status}" for status, n in summary["status"].items())
     )
     common.print_table((pipeline_named(pipeline).headline.title, "Scans"), summary["distribution"].items())
     if summary["causes"]:
         common.print_table(("Not scored", "Scans"), summary["causes"].items())
-    typer.echo(f"Written to {out}: results.csv, cohort.h5, summary.json and report.html")
+    common.say(f"Written to {out}: results.csv, cohort.h5, summary.json and report.html")
     if left := summary["status"]["refused"] + summary["status"]["failed"]:
-        typer.echo(
+        common.say(
             f"gpucad: {left} of {summary['scans']} scans were not scored. {out / 'results.csv'} gives the reasons.",
             err=True,
         )

@@ -35,7 +35,7 @@ def print_result(result: "CalciumResult") -> None:
         for name, labels in (*named, ("Total", CORONARY), ("(aorta)", ("aorta",)))
     ]
     common.print_table(("Artery", "Lesions", "Agatston", "Volume mm3", "Mass mg"), rows)
-    typer.echo(f"Risk category {result.risk_category} of 4, CAC-DRS {result.cac_drs}")
+    common.say(f"Risk category {result.risk_category} of 4, CAC-DRS {result.cac_drs}")
     common.print_flags(result.flags)
 
 
@@ -73,7 +73,7 @@ def score(
     from gpucad.io.marks import marks_for_scan
     from gpucad.report.calcium import write_calcium
 
-    with common.no_stale_result(out):
+    with common.no_stale("result", out, scan, heart_mask, aorta_mask):
         result = score_calcium(
             scan,
             backend=common.open_backend(backend),
@@ -84,11 +84,11 @@ def score(
             rule=Rule(threshold, min_area, mass_factor),
             series=series,
         )
+        if result.provenance["series_choice"]:
+            common.say(f"Scored {result.provenance['series_choice']}")
+        print_result(result)
         write_calcium(result, out, wanted, scan_id)
-    if result.provenance["series_choice"]:
-        typer.echo(f"Scored {result.provenance['series_choice']}")
-    print_result(result)
-    typer.echo(f"Written to {out}")
+    common.say(f"Written to {out}")
 
 
 @app.command()
@@ -104,10 +104,12 @@ def train(
 
     Example: gpucad calcium train manifest.csv -o model.h5 --strategy two-stage-svm
     """
-    from gpucad.calcium.model import shipped_model
+    from gpucad.calcium.model import FORMAT, shipped_model
     from gpucad.calcium.training.dataset import load_cases
     from gpucad.calcium.training.fit import train_model
     from gpucad.io.output import write_whole
+
+    common.check_model_path(out, FORMAT)
 
     def trained(device: "Backend") -> "CalciumModel":
         cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
@@ -116,8 +118,8 @@ def train(
     with naming(manifest):
         model = common.on_backend(backend, trained)
     write_whole(out, model.to_bytes(), durable=True)
-    typer.echo("Trained {strategy} on {candidates} candidates, {coronary} of them coronary.".format(**model.provenance))
-    typer.echo(f"Written to {out}")
+    common.say("Trained {strategy} on {candidates} candidates, {coronary} of them coronary.".format(**model.provenance))
+    common.say(f"Written to {out}")
 
 
 @app.command()
@@ -161,4 +163,4 @@ def evaluate(
         ("Reference category", "Scored 1", "2", "3", "4"),
         [(i, *row) for i, row in enumerate(summary["category_table"], 1)],
     )
-    typer.echo(f"Written to {out}")
+    common.say(f"Written to {out}")

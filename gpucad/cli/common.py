@@ -2,18 +2,20 @@
 
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
 from gpucad.choices import BackendName, FeatureSet
-from gpucad.errors import BackendError, RefusedError
+from gpucad.errors import IncompleteError, WriteError
+from gpucad.text import printable
 
 if TYPE_CHECKING:
     from gpucad.backends import Backend
     from gpucad.flag import Flag
+    from gpucad.learn.store import Format
 
 T = TypeVar("T")
 EXIT_USAGE, EXIT_REFUSED = 2, 3
@@ -47,6 +49,11 @@ FoldsOption = Annotated[
 ]
 
 
+def say(line: str, *, err: bool = False) -> None:
+    """Every line goes through here, since tags and file names can hold what a terminal would obey."""
+    typer.echo(printable(line), err=err)
+
+
 def make_app(summary: str) -> typer.Typer:
     # Plain help and tracebacks: Rich takes longer to import than the rest of start-up, and prints local variables.
     return typer.Typer(
@@ -67,6 +74,14 @@ def one_of_model_and_folds(model: Path | None, folds: int | None) -> None:
         raise typer.BadParameter("--folds trains its own models, so it cannot go with --model.")
 
 
+def check_model_path(out: Path, stored: "Format") -> None:
+    """Before any training: a model replaces only a model of its own kind."""
+    from gpucad.io.output import in_the_way
+
+    if out.exists() and not stored.is_of(out):
+        raise in_the_way(out)
+
+
 def cache_for(cache: Path | None, out: Path) -> Path:
     return cache or out.absolute().parent / "gpucad-cache"
 
@@ -75,7 +90,7 @@ def open_backend(name: BackendName) -> "Backend":
     from gpucad.backends import get_backend, introduce
 
     backend = get_backend(name)
-    typer.echo(introduce(backend, name))
+    say(introduce(backend, name))
     return backend
 
 
@@ -87,20 +102,25 @@ def on_backend(name: BackendName, work: Callable[["Backend"], T]) -> T:
 
     def announced(backend: "Backend") -> T:
         if backend is not first:
-            typer.echo(introduce(backend, name))
+            say(introduce(backend, name))
         return work(backend)
 
     return first.run(announced)
 
 
 @contextmanager
-def no_stale_result(folder: Path) -> Iterator[None]:
+def no_stale(kind: str, folder: Path, *inputs: Path | None) -> Iterator[None]:
+    """A run that ends with no new set of files sets the earlier one aside."""
     try:
         yield
-    except (RefusedError, BackendError):
-        from gpucad.io.output import set_aside_result
+    except IncompleteError:
+        raise
+    except BaseException:
+        from gpucad.io.output import OutputFolder
+        from gpucad.io.ownership import Kind
 
-        set_aside_result(folder)
+        with suppress(WriteError):  # The first error is the one to tell of.
+            OutputFolder(folder, Kind(kind), inputs).set_aside()
         raise
 
 
@@ -128,7 +148,7 @@ def progress(steps: Iterable[T], label: str = "Reading", total: int | None = Non
 
 def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_columns: int = 1) -> None:
     def show(cell: Any) -> str:
-        return "-" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else str(cell)
+        return "-" if cell is None else f"{cell:.1f}" if isinstance(cell, float) else printable(str(cell))
 
     lines = [list(header), *([show(cell) for cell in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*lines, strict=True)]
@@ -138,16 +158,16 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_colum
             cell.ljust(w) if i < text_columns else cell.rjust(w)
             for i, (cell, w) in enumerate(zip(line, widths, strict=True))
         )
-        typer.echo("  ".join(cells).rstrip())
+        say("  ".join(cells).rstrip())
 
 
 def print_flags(flags: Iterable["Flag"]) -> None:
     for flag in flags:
-        typer.echo(f"{'Review' if flag.review else 'Note'}: {flag.message}")
+        say(f"{'Review' if flag.review else 'Note'}: {flag.message}")
 
 
 def print_figures(summary: dict[str, Any]) -> None:
-    typer.echo(", ".join(f"{name} {count}" for name, count in summary["counts"].items()))
+    say(", ".join(f"{name} {count}" for name, count in summary["counts"].items()))
     rows = [
         (
             name,

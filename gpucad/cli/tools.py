@@ -12,7 +12,7 @@ from gpucad.cli import calcium, common, vessels
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(gpucad.__version__)
+        common.say(gpucad.__version__)
         raise typer.Exit
 
 
@@ -34,7 +34,8 @@ def demo(out: common.OutFolder = Path("gpucad-demo"), backend: common.BackendOpt
     from gpucad.backends import HOST
     from gpucad.calcium.pipeline import score_calcium
     from gpucad.calcium.training.evaluation import true_scores
-    from gpucad.io.output import write_whole
+    from gpucad.io.output import OutputFolder
+    from gpucad.io.ownership import Kind
     from gpucad.io.volumes import nifti_bytes
     from gpucad.report.calcium import write_calcium
     from gpucad.report.vessels import write_vessels
@@ -44,17 +45,20 @@ def demo(out: common.OutFolder = Path("gpucad-demo"), backend: common.BackendOpt
 
     device = common.open_backend(backend)
     scan, truth = simulate_chest(1, shape=(50, 384, 384), field_mm=260)
-    write_whole(out / "chest.nii.gz", nifti_bytes(scan.voxels, scan.affine))
+    tree = angiogram(lumen_share(diseased_tree()[0], (0.45, 0.45, 0.45)), np.random.default_rng(0))
+    inputs = {"chest.nii.gz": scan, "angiogram.nii.gz": tree}
+    OutputFolder(out, Kind.demo).write({name: nifti_bytes(each.voxels, each.affine) for name, each in inputs.items()})
     result = write_calcium(score_calcium(scan, backend=device), out / "calcium")
     inserted = true_scores(truth, result.detail.survey.slabs.grid, HOST).sum()
-    typer.echo(f"\nA simulated chest, with coronary calcium that scores {inserted:.1f}:")
+    common.say("")
+    common.say(f"A simulated chest, with coronary calcium that scores {inserted:.1f}:")
     calcium.print_result(result)
 
-    scan = angiogram(lumen_share(diseased_tree()[0], (0.45, 0.45, 0.45)), np.random.default_rng(0))
-    write_whole(out / "angiogram.nii.gz", nifti_bytes(scan.voxels, scan.affine))
-    typer.echo("\nA simulated angiogram, with a 60% stenosis and a 6 mm aneurysm:")
-    vessels.print_result(write_vessels(analyze_vessels(scan, backend=device), out / "vessels"))
-    typer.echo(f"\nOpen {out / 'calcium' / 'report.html'} and {out / 'vessels' / 'report.html'}")
+    common.say("")
+    common.say("A simulated angiogram, with a 60% stenosis and a 6 mm aneurysm:")
+    vessels.print_result(write_vessels(analyze_vessels(tree, backend=device), out / "vessels"))
+    common.say("")
+    common.say(f"Open {out / 'calcium' / 'report.html'} and {out / 'vessels' / 'report.html'}")
 
 
 def doctor(backend: common.BackendOption = BackendName.auto) -> None:
@@ -93,13 +97,18 @@ def bench(
     """
     chosen = common.choices(sizes, ("small", "usual", "10x"), "--sizes")
     from gpucad.bench import run
-    from gpucad.io.output import json_text, write_whole
+    from gpucad.io.output import in_the_way, json_text, write_whole
+    from gpucad.io.ownership import is_bench_file
 
+    if json_file:
+        plot_file = json_file.with_name(f"{json_file.stem}.png")
+        if not is_bench_file(json_file) and (taken := [path for path in (json_file, plot_file) if path.exists()]):
+            raise in_the_way(taken[0])
     backends = run.backends_for(backend.value)
     machine = run.hardware(backends)
-    typer.echo("{cpu}, {cores} cores, {system}, Python {python}".format(**machine))
+    common.say("{cpu}, {cores} cores, {system}, Python {python}".format(**machine))
     for name, facts in machine["backends"].items():
-        typer.echo(f"{name}: {facts['description']}; a plain copy moves {facts['copy_gb_s']:.1f} GB/s")
+        common.say(f"{name}: {facts['description']}; a plain copy moves {facts['copy_gb_s']:.1f} GB/s")
     rows = list(common.progress(run.measure(backends, machine, chosen, ct or (), angiogram or (), peers), "Timing"))
     scales = {"median_s": 1000, "spread_s": 1000, "gb_s": 1, "share_of_copy": 100, "peak_mb": 1, "times_ours": 1}
     common.print_table(
@@ -120,4 +129,4 @@ def bench(
 
         write_whole(json_file, json_text({"format_version": run.FORMAT_VERSION, "hardware": machine, "rows": rows}))
         bars = [(f"{r['input']}, {r['job']}", r["who"], r["median_s"]) for r in rows if "error" not in r]
-        write_whole(json_file.with_name(f"{json_file.stem}.png"), time_bars(bars))
+        write_whole(plot_file, time_bars(bars))

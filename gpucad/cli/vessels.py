@@ -48,7 +48,7 @@ def _point(text: str) -> list[float]:
 
 def print_result(result: "VesselResult") -> None:
     counts = f"branches {len(result.branches)}, bifurcations {len(result.bifurcations)}"
-    typer.echo(f"Centreline {result.length_mm:.0f} mm, {counts}")
+    common.say(f"Centreline {result.length_mm:.0f} mm, {counts}")
     rows = [
         (
             f.kind,
@@ -65,7 +65,7 @@ def print_result(result: "VesselResult") -> None:
             ("Finding", "Position mm", "Branch", "Probability", "Stenosis %", "Size mm"), rows, text_columns=2
         )
     else:
-        typer.echo("No findings")
+        common.say("No findings")
     common.print_flags(result.flags)
 
 
@@ -100,13 +100,13 @@ def analyze(
     from gpucad.report.vessels import write_vessels
     from gpucad.vessels.pipeline import analyze_vessels
 
-    with common.no_stale_result(out):
+    with common.no_stale("result", out, source):
         result = analyze_vessels(
             source, backend=common.open_backend(backend), model=model, roots=roots, series=series, **options
         )
         write_vessels(result, out, wanted)
     print_result(result)
-    typer.echo(f"Written to {out}")
+    common.say(f"Written to {out}")
 
 
 @app.command()
@@ -123,9 +123,11 @@ def train(
     Example: gpucad vessels train manifest.csv -o model.h5
     """
     from gpucad.io.output import write_whole
-    from gpucad.vessels.model import shipped_model
+    from gpucad.vessels.model import FORMAT, shipped_model
     from gpucad.vessels.training.cases import load_cases
     from gpucad.vessels.training.fit import train_model
+
+    common.check_model_path(out, FORMAT)
 
     def trained(device: "Backend") -> "VesselModel":
         cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
@@ -134,11 +136,11 @@ def train(
     with naming(manifest):
         model = common.on_backend(backend, trained)
     write_whole(out, model.to_bytes(), durable=True)
-    typer.echo(
+    common.say(
         f"Trained {' and '.join(model.provenance['trained'])} on {model.provenance['trees']} trees; the other "
         "kinds are as shipped."
     )
-    typer.echo(f"Written to {out}")
+    common.say(f"Written to {out}")
 
 
 @app.command()
@@ -177,4 +179,4 @@ def evaluate(
     common.print_figures(
         write_evaluation(cases, outcomes, out, method if folds else {"model_sha256": classifier.sha256})
     )
-    typer.echo(f"Written to {out}")
+    common.say(f"Written to {out}")

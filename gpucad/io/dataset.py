@@ -6,10 +6,11 @@ from functools import cache
 from pathlib import Path
 from typing import TypeVar
 
-from gpucad.errors import RefusedError
+from gpucad.errors import RefusedError, RowsError
 from gpucad.io.marks import Entry, Mark, marks_of, read_marks
 from gpucad.io.output import write_whole
 from gpucad.io.volumes import stem_of
+from gpucad.text import printable
 
 T = TypeVar("T")
 MAX_FAULTS_SHOWN = 30
@@ -26,7 +27,7 @@ def by_row(manifest: Path, entries: Iterable[Entry], work: Callable[[Entry], T])
     if faults:
         more = [f"  and {len(faults) - MAX_FAULTS_SHOWN} more"] * (len(faults) > MAX_FAULTS_SHOWN)
         heading = f"{manifest}: {len(faults)} row(s) cannot be used. Correct or remove them."
-        raise RefusedError("\n".join([heading, *faults[:MAX_FAULTS_SHOWN], *more]))
+        raise RowsError("\n".join(map(printable, [heading, *faults[:MAX_FAULTS_SHOWN], *more])))
     return done
 
 

@@ -55,6 +55,13 @@ class Format:
             _put(file, {"kind": self.kind, "format_version": self.version, **content})
         return out.getvalue()
 
+    def is_of(self, path: Path) -> bool:
+        """Whether a file is of this kind, in any version."""
+        try:
+            return self._open(path)[0].get("kind") == self.kind
+        except RefusedError:
+            return False
+
     def read(self, path: Path, build: Callable[[Stored, str], T]) -> T:
         """`build` gets the file's content in the current version, and its SHA-256."""
         with naming(path):

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 
 from gpucad.calcium.training.evaluation import Outcome, froc, summarise
-from gpucad.io.output import csv_text, json_text, write_folder
+from gpucad.io.output import OutputFolder, csv_text, json_text
+from gpucad.io.ownership import Kind
 from gpucad.report import plots
 
 FORMAT_VERSION = 1
@@ -32,5 +33,5 @@ def write_evaluation(outcomes: list[Outcome], folder: Path, provenance: dict[str
         "scans.csv": csv_text(("id", "reference_agatston", "agatston", "lesions", "found", "false_positives"), rows),
         "evaluation.json": json_text(summary),
     }
-    write_folder(folder, files)
+    OutputFolder(folder, Kind.evaluation).write(files)
     return summary

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from gpucad.io.output import csv_text, json_text, write_folder
+from gpucad.io.output import OutputFolder, csv_text, json_text
+from gpucad.io.ownership import Kind
 from gpucad.learn.classifiers import Scaler
 from gpucad.learn.sammon import sammon
 from gpucad.learn.search import at_most
@@ -63,8 +64,7 @@ def write_evaluation(
         for o in outcomes
         for kind in EVALUATED
     ]
-    write_folder(
-        folder,
+    OutputFolder(folder, Kind.evaluation).write(
         files
         | {
             "trees.csv": csv_text(("id", "kind", "marks", "found", "false_alarms"), rows),

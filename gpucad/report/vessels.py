@@ -17,24 +17,37 @@ ALL = ("json", "sections", "mask", "surface", "centrelines", "report")
 def write_vessels(
     result: VesselResult, folder: str | Path, outputs: Collection[str] = ALL, scan_id: str | None = None
 ) -> VesselResult:
-    """Write any of `json`, `sections`, `mask`, `surface`, `centrelines` and `report`."""
+    """Write a result's files, in place of any that an earlier result left in the folder.
+
+    Args:
+        result: From `analyze_vessels`.
+        folder: It is made if need be.
+        outputs: Any of "json", "sections", "mask", "surface", "centrelines" and "report".
+        scan_id: The scan's name in the report.
+
+    Returns:
+        The result, with its writing time.
+
+    Raises:
+        RefusedError: If an input or a file of yours is in the way. Nothing is then written.
+    """
     tree = result.detail.tree
 
-    def sections() -> Files:
+    def sections(result: VesselResult) -> Files:
         columns = result.sections()
         row = ",".join("%d" if values.dtype.kind == "i" else "%.4f" for values in columns.values()) + "\n"
         body = "".join(row % tuple(values) for values in np.column_stack(list(columns.values())).tolist())
         return {"sections.csv": ",".join(columns) + "\n" + body.replace("nan", "")}
 
-    def mask() -> Files:
+    def mask(result: VesselResult) -> Files:
         return {"mask.nii.gz": nifti_bytes(result.mask(), result.scan.affine)}
 
-    def surface() -> Files:
+    def surface(result: VesselResult) -> Files:
         from gpucad.vessels.lumen.surface import wall_of
 
         return {"surface.stl": stl_bytes(wall_of(tree))}
 
-    def centrelines() -> Files:
+    def centrelines(result: VesselResult) -> Files:
         along = {
             "Radius": tree.sections.diameter / 2,
             "MaximumInscribedSphereRadius": tree.lines.radius,
@@ -44,7 +57,7 @@ def write_vessels(
         }
         return {"centrelines.vtp": polylines_text(tree.lines.points, tree.lines.starts[1:], along)}
 
-    def report() -> Files:
+    def report(result: VesselResult) -> Files:
         from gpucad.report.vessel_page import vessel_page
 
         return {"report.html": vessel_page(result, scan_id)}

@@ -49,6 +49,17 @@ def _figure(value: float) -> float | None:
 
 @dataclass(frozen=True)
 class VesselResult:
+    """A measured vessel tree.
+
+    Attributes:
+        findings: Each with `kind`, `point_mm`, `probability`, `branch`, `section`, and its measures in `figures`.
+        flags: Each with `code`, `message` and `review`.
+        backend: "cpu" or "cuda": where it was computed.
+        seconds: `read`, `compute` and `write`.
+        provenance: The release, the model, the series, and how the input was taken.
+        detail: What writers need. It may change between releases.
+    """
+
     findings: list[Finding]
     flags: list[Flag]
     backend: str
@@ -60,6 +71,11 @@ class VesselResult:
     def scan(self) -> Scan:
         """The volume that was measured: the input, or the voxels that a surface was turned into."""
         return self.detail.scan
+
+    @property
+    def inputs(self) -> tuple[str, ...]:
+        """The files that it was made from."""
+        return (self.scan.info.source,)
 
     @property
     def length_mm(self) -> float:

@@ -18,7 +18,7 @@ def test_score_writes_the_documented_files(cli, chest, scored, write_nifti, tmp_
     )
     result = json.loads((tmp_path / "out/result.json").read_text())
     assert (status, error, f"{scored.agatston:.1f}" in out, "Backend: " in out) == (0, "", True, True)
-    assert sorted(path.name for path in (tmp_path / "out").iterdir()) == ["labels.nii.gz", "report.html", "result.json"]
+    assert sorted(path.name for path in tmp_path.glob("out/[!.]*")) == ["labels.nii.gz", "report.html", "result.json"]
     assert result["agatston"] == pytest.approx(sum(artery["agatston"] for artery in result["arteries"].values()))
     assert result["agatston"] == scored.agatston and result["mass_mg"] > 0
     assert {"point_mm", "label", "probability", "agatston", "volume_mm3"} <= set(result["lesions"][0])
@@ -39,11 +39,10 @@ def test_masks_overlay_oblique_flipped_thin_input(cli, chest, scored, write_nift
     assert sitk.ReadImage(source).IsSameImageGeometryAs(sitk.ReadImage(tmp_path / "labels.nii.gz"))
 
 
-def test_a_refusal_is_one_line_and_sets_an_old_result_aside(cli, tmp_path):
-    (tmp_path / "result.json").write_text("earlier")
-    status, _, error = cli("calcium", "score", tmp_path / "gone.nii", "-o", tmp_path)
-    assert (status, error.count("\n"), "gone.nii: there is no such file" in error) == (3, 1, True)
-    assert [(path.name, path.read_text()) for path in tmp_path.iterdir()] == [("result.previous.json", "earlier")]
+def test_a_refusal_is_one_line(cli, tmp_path):
+    status, _, error = cli("calcium", "score", tmp_path / "go\nne\x1b[2J.nii", "-o", tmp_path)
+    assert (status, error.count("\n"), "go\\nne\\x1b[2J.nii: there is no such file" in error) == (3, 1, True)
+    assert list(tmp_path.iterdir()) == []
 
 
 @pytest.mark.parametrize("extra", [("--outputs", "json,pdf"), ("--backend", "tpu"), ("--threshold", "1")])
