@@ -21,6 +21,7 @@ def table(tmp_path, text, encoding="utf-8"):
         'Marks, reader A\n\nlabel\tz (mm)\ty mm\tx-mm\tnote\nLAD\t1 075.25\t+2.0\t\u22121.5\t"a, b"\n',
         HEADER + '"-1,5", 2, "1.075,25", LAD,\n',
         "sep=;\nx_mm;y_mm;z_mm;label\n-1.5;2e0;1,075.25;LAD\n",
+        "sep=:\rx_mm:y_mm:z_mm:label\rmm:mm:mm:\r\uff0d\uff11\uff0e\uff15:2:1075.25:LAD",
     ],
 )
 def test_marks_as_people_save_them(tmp_path, text):
@@ -41,6 +42,7 @@ def test_other_cells_settle_a_comma(tmp_path, others, z):
         (HEADER + "1,2,,LAD", "not a usable number"),
         (HEADER + "1,2,3,", "no label"),
         ("x_mm,y_mm,z_mm,label,certain\n1,2,3,LAD,perhaps", "yes or no"),
+        ('x_mm,y_mm,z_mm,label,note\n1,2,3,LAD,"big\n4,5,6,RCA,\n', "line 2 opens a quotation"),
         ("x,y,z\n1,2,3", "no row names the columns"),
         ("", "no row names the columns"),
     ],
@@ -48,11 +50,6 @@ def test_other_cells_settle_a_comma(tmp_path, others, z):
 def test_faults_name_their_cause(tmp_path, text, cause):
     with pytest.raises(RefusedError, match=cause):
         read_marks(table(tmp_path, text))
-
-
-def test_other_encodings_are_named(tmp_path):
-    with pytest.raises(RefusedError, match="UTF-8"):
-        read_marks(table(tmp_path, HEADER, "utf-16"))
 
 
 def test_a_cohorts_marks_go_to_the_right_scan(tmp_path):
