@@ -80,7 +80,7 @@ def workbook_sheets(content: bytes) -> dict[str, list[Line]]:
         last_row, last_column = sheet.end or (0, 0)
         if (last_row + 1) * (last_column + 1) > MAX_CELLS:
             raise RefusedError(_TOO_MANY_CELLS)
-        rows = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+        rows: list[list[Any]] = sheet.to_python(skip_empty_area=False, preserve_errors=True)
         # A name in a cell that is merged down several rows belongs to each of them.
         for (top, left), (bottom, _) in sheet.merged_cell_ranges if has_merges else ():
             for row in rows[top + 1 : bottom + 1]:

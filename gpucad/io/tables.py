@@ -117,7 +117,7 @@ def _text(cell: Cell) -> str:
 def _rows(names: list[str], lines: Iterable[Line]) -> list[Row]:
     if repeated := {name for name in names if name and names.count(name) > 1}:
         raise RefusedError(f"the column {min(repeated)} appears twice. Keep one.")
-    rows = []
+    rows: list[Row] = []
     for line, raw in lines:
         cells = list(map(_text, raw))
         is_header_again = len(cells) == len(names) and all(map(str.__eq__, map(word, cells), names))
