@@ -1,28 +1,35 @@
 """Finding a cohort's studies, from file names and DICOM headers alone."""
 
-import os
-from collections import defaultdict
-from collections.abc import Iterator
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
+from typing import Any, TypedDict
 
-from gpucad.errors import RefusedError
+from gpucad.batch.earlier_outputs import cohort_of, outputs_among, outputs_in
+from gpucad.errors import AccessError, RefusedError
 from gpucad.io import Input, inputs_of
-from gpucad.io.dicom.files import Source, sources_of, walk
+from gpucad.io.archives import is_archive
 from gpucad.io.dicom.headers import read_headers
+from gpucad.io.files import Source, walk, walk_archive
 from gpucad.io.fingerprint import digest, stamp_files
-from gpucad.io.meshes import SUFFIXES as MESH_SUFFIXES
-from gpucad.io.volumes import SUFFIXES as VOLUME_SUFFIXES
+from gpucad.io.kinds import EMPTY_FILES, SYSTEM_FILES, could_be_dicom, is_scan, kind_of_other
+from gpucad.io.packed import data_sources
+from gpucad.text import printable
 
+__all__ = ["Files", "Listing", "Study", "files_under", "list_files", "printable"]
 FILES_PER_LISTING = 1000
-Listing = dict[str, list[tuple[str, str]]]
-"""By study UID, the path and archive member of each file. Files that name no study are under the empty key."""
+LISTING_VERSION = 2
+"""Part of each listing's key. Raise it when files are sorted otherwise, so that journals' listings are made anew."""
+OUR_OUTPUTS = "gpucad's outputs"
 
 
 @dataclass(frozen=True)
 class Study:
     id: str
     path: str
+    """Its file or archive, or the deepest folder that holds all its files."""
     stamp: str
     sources: tuple[Source, ...] = ()
     """Its DICOM files, where they were found one by one. Otherwise `path` is read."""
@@ -30,89 +37,171 @@ class Study:
     study_uid: str = ""
     part: str = ""
     """What tells it from other studies at `path`. It is the same from run to run, so `(path, part)` names a study."""
+    member: str = ""
+    """The volume or surface, if `path` is an archive."""
+    refusal: str = ""
+    """Why it cannot be read, where that showed in finding it."""
+    withheld: bool = False
+    """The refusal is the system's, so it may pass."""
+
+    @property
+    def source(self) -> str:
+        """Its name at the start of refusals, and in `ScanInfo.source`."""
+        return str(Source(self.path, self.member))
 
     def inputs(self, purpose: str, series: str | None = None) -> Iterator[Input]:
         """Its scans, best first for `purpose`. A study that cannot be read raises its refusal here."""
-        return inputs_of(self.path, purpose, series, self.sources)
+        if self.refusal:
+            raise (AccessError if self.withheld else RefusedError)(f"{self.source}: {self.refusal}")
+        yield from inputs_of(self.source, purpose, series, self.sources)
+
+
+class File(TypedDict):
+    path: str
+    member: str
+    study_uid: str
+    refusal: str
+    withheld: bool
+
+
+class Images(TypedDict):
+    """The DICOM images of one patient's study in one folder."""
+
+    key: str
+    study_uid: str
+    files: list[tuple[str, str]]
+
+
+class Listing(TypedDict):
+    """What some files are. Journals keep it, as JSON."""
+
+    images: list[Images]
+    damaged: list[File]
+    """Those that may be DICOM images, and cannot be read."""
+    rows: list[File]
+    """Those that are a row by themselves: a scan, or a refusal."""
+    empty: list[tuple[str, str]]
+    passed_over: dict[str, int]
 
 
 @dataclass(frozen=True)
 class Files:
-    """Some files of one folder."""
+    """An archive, or some files of one folder, whose content must say what they are."""
 
     paths: tuple[str, ...]
-    is_scan: bool = False
+    purpose: str
+    data: tuple[str, ...] = ()
+    """Those among them that a volume's header names."""
 
-    @property
+    @cached_property
     def key(self) -> str:
-        return digest(self.paths[0], stamp_files(self.paths))
+        return digest(LISTING_VERSION, self.purpose, self.paths[0], stamp_files(self.paths), self.data)
 
 
-def files_under(root: Path, out: Path, pipeline: str) -> Iterator[Files]:
-    """Each volume, surface and archive on its own, and other files in groups. Earlier results are passed over."""
-    suffixes = VOLUME_SUFFIXES + (MESH_SUFFIXES if pipeline == "vessels" else ())
+def _listing(**parts: Any) -> Listing:
+    return Listing(images=[], damaged=[], rows=[], empty=[], passed_over=Counter()) | parts  # type: ignore[return-value]
 
-    def is_results(folder: str) -> bool:
-        return folder != str(root) and (Path(folder) == out or os.path.exists(os.path.join(folder, "journal.sqlite")))
 
-    def unreadable(error: OSError) -> None:
-        raise RefusedError(
-            f"{error.filename}: the folder cannot be listed ({error.strerror}). Make it readable, or use a manifest."
-        )
+def _file(source: Source, refusal: RefusedError | None = None, study_uid: str = "") -> File:
+    withheld = isinstance(refusal, AccessError)
+    return File(
+        path=source.path, member=source.member, study_uid=study_uid, refusal=str(refusal or ""), withheld=withheld
+    )
 
-    for folder, names in walk(root, is_results, unreadable):
-        if {"result.json", "report.html"} & set(names):
-            names = [
-                name
-                for name in names
-                if name not in ("labels.nii.gz", "mask.nii.gz", "surface.stl", "centrelines.vtp", "seg.dcm")
-            ]
-        others = []
-        for path in (os.path.join(folder, name) for name in names):
-            if path.lower().endswith((*suffixes, ".zip")):
-                yield Files((path,), is_scan=not path.lower().endswith(".zip"))
-            elif os.path.isfile(path) or not os.path.exists(path):  # Not a pipe or a device.
-                others.append(path)
+
+def is_withheld(listing: Listing) -> bool:
+    """Whether the system kept some of its files back, so that it may come out otherwise next time."""
+    return any(file["withheld"] for file in (*listing["damaged"], *listing["rows"]))
+
+
+def _parted(files: list[Source], is_first: Callable[[Source], bool]) -> tuple[list[Source], list[Source]]:
+    first: list[Source] = []
+    second: list[Source] = []
+    for file in files:
+        (first if is_first(file) else second).append(file)
+    return first, second
+
+
+def files_under(root: Path, out: Path, purpose: str) -> Iterator[Files | Listing]:
+    """A listing of what names alone settle, and the other files in groups, for `list_files`."""
+    # Files that a ledger or a header names may lie further down, so they are remembered until they are met.
+    ours: set[str] = set()
+    data: set[str] = set()
+
+    def is_this_runs(folder: str) -> bool:
+        return cohort_of(folder, out) == str(out)
+
+    for folder in walk(root, skip=is_this_runs):
+        if folder.refusal:
+            yield _listing(rows=[_file(folder.place, folder.refusal)])
+            continue
+        ours |= outputs_in(folder, out)
+        files = [file for file in folder.files if file.path not in ours]
+        # What this run writes is not counted, or no two runs would agree.
+        outputs = 0 if Path(folder.place.path) == out else len(folder.files) - len(files)
+        scans, rest = _parted(files, lambda file: is_scan(file.path, purpose))
+        archives, others = _parted(rest, lambda file: is_archive(file.path))
+        data |= {source.path for scan in scans for source in data_sources(scan)}
+        yield _listing(rows=list(map(_file, scans)), passed_over={SYSTEM_FILES: folder.clutter, OUR_OUTPUTS: outputs})
+        yield from (Files((archive.path,), purpose) for archive in archives)
         for first in range(0, len(others), FILES_PER_LISTING):
-            yield Files(tuple(others[first : first + FILES_PER_LISTING]))
+            paths = tuple(file.path for file in others[first : first + FILES_PER_LISTING])
+            yield Files(paths, purpose, tuple(path for path in paths if path in data))
+        for remembered in (ours, data):
+            remembered.difference_update(file.path for file in folder.files)
 
 
-def list_studies(files: Files) -> Listing:
-    try:
-        frames, damaged = read_headers([source for path in files.paths for source in sources_of(path)])
-    except RefusedError:
-        return unlisted(files)
-    studies: dict[str, dict[Source, None]] = defaultdict(dict)
-    for frame in frames:
-        studies[frame.tags["StudyInstanceUID"]][frame.source] = None
-    whole = {uid: {Path(source.path, source.member).parent for source in sources} for uid, sources in studies.items()}
-    for file in damaged:  # It goes with the studies beside it that it could belong to, so that none is scored short.
-        folder = Path(file.source.path, file.source.member).parent
-        for uid in [uid for uid, folders in whole.items() if uid.startswith(file.study_uid) and folder in folders] or [
-            file.study_uid
-        ]:
-            studies[uid][file.source] = None
-    return {uid: [(source.path, source.member) for source in sources] for uid, sources in studies.items()}
+def _add_dicom(listing: Listing, sources: Iterable[Source]) -> set[Source]:
+    """Gives those of `sources` that are DICOM images, or may be."""
+    frames, damaged = read_headers(list(filter(could_be_dicom, sources)))
+    groups: dict[tuple[str, str, Source], list[tuple[str, str]]] = defaultdict(list)
+    first_frames = {frame.source: frame for frame in reversed(frames)}
+    for source, frame in first_frames.items():
+        groups[frame.study_key, frame.tags["StudyInstanceUID"], source.folder].append((source.path, source.member))
+    listing["images"] += [Images(key=key, study_uid=uid, files=files) for (key, uid, _), files in groups.items()]
+    listing["damaged"] += [_file(file.source, file.refusal, file.study_uid) for file in damaged]
+    return {*first_frames, *(file.source for file in damaged)}
 
 
-def unlisted(files: Files) -> Listing:
-    """Files whose headers could not be read still get a row, which will say why."""
-    return {"": [(path, "") for path in files.paths]}
+def _add_files(listing: Listing, sources: list[Source], data: set[Source], purpose: str) -> None:
+    """`data` are part of a volume's row, unless they are DICOM."""
+    images: set[Source] = set()
+    for first in range(0, len(sources), FILES_PER_LISTING):  # An archive's headers are not all held at once.
+        images |= _add_dicom(listing, sources[first : first + FILES_PER_LISTING])
+    for source in sources:
+        if source in images or source in data:
+            continue
+        kind = kind_of_other(source, purpose)
+        if isinstance(kind, RefusedError):
+            listing["rows"].append(_file(source, kind))
+        elif kind == EMPTY_FILES:
+            listing["empty"].append((source.path, source.member))
+        elif kind:
+            listing["passed_over"][kind] += 1
 
 
-def place_of(files: list[tuple[str, str]]) -> str:
-    """The archive, or the deepest folder, that holds all of a study's files."""
-    archives = {path for path, _ in files}
-    if len(archives) == 1 and min(archives).lower().endswith(".zip"):
-        return min(archives)
-    return os.path.commonpath([os.path.dirname(path) for path in archives])
+def list_files(files: Files) -> Listing:
+    listing = _listing()
+    if not is_archive(files.paths[0]):
+        _add_files(listing, list(map(Source, files.paths)), set(map(Source, files.data)), files.purpose)
+        return listing
+    for folder in walk_archive(files.paths[0]):
+        ours, members = _parted(folder.files, outputs_among(folder.files).__contains__)
+        scans, others = _parted(members, lambda file: is_scan(file.name, files.purpose))
+        listing["passed_over"][OUR_OUTPUTS] += len(ours)
+        listing["rows"] += [_file(folder.place, folder.refusal)] if folder.refusal else map(_file, scans)
+        listing["passed_over"][SYSTEM_FILES] += folder.clutter
+        _add_files(listing, others, {source for scan in scans for source in data_sources(scan)}, files.purpose)
+    listing["passed_over"] = +Counter(listing["passed_over"])
+    if not any(listing.values()):
+        listing["passed_over"]["empty archives"] = 1
+    return listing
 
 
-def id_of(path: str, root: Path) -> str:
-    """The path under `root`, as valid text."""
-    relative = Path(path).relative_to(root).as_posix()
-    return printable(root.name if relative == "." else relative)
-
-
-def printable(path: str) -> str:
-    return path.encode(errors="backslashreplace").decode()
+def unlisted(files: Files, cause: str) -> Listing:
+    """Files whose listing crashed or ran out of time still get a row, which is tried again."""
+    if is_archive(files.paths[0]):
+        refusal = AccessError(f"it could not be listed: {cause}. Unpack it, or raise --timeout.")
+        return _listing(rows=[_file(Source(files.paths[0]), refusal)])
+    refusal = AccessError(f"its files could not be listed: {cause}. Run the same command to try it again.")
+    return _listing(damaged=[_file(Source(path), refusal) for path in files.paths])

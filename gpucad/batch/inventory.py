@@ -1,6 +1,8 @@
 """The studies that one run finds."""
 
 import json
+import os
+import re
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -8,63 +10,51 @@ from pathlib import Path
 from typing import Any
 
 from gpucad.batch import discovery
-from gpucad.batch.discovery import Files, Listing, Study, id_of, place_of
+from gpucad.batch.discovery import File, Files, Listing, Study
 from gpucad.batch.isolation import LostError
 from gpucad.batch.jobs import Settings
 from gpucad.batch.journal import Journal
+from gpucad.batch.naming import folder_of, id_of, ids_of_dicom, last_resorts, without_copies
 from gpucad.batch.pools import Pool
-from gpucad.io.dicom.files import Source
+from gpucad.errors import RefusedError
+from gpucad.io.files import Source, source_at
 from gpucad.io.fingerprint import stamp, stamp_files
+from gpucad.io.kinds import EMPTY_FILES
 from gpucad.io.marks import read_manifest
+from gpucad.io.packed import data_sources, is_packed
 
 Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
 """Wraps the steps of a stage, given its name and their number if known."""
+# Whatever holds a path is JSON, since SQLite takes only valid UTF-8.
 SCHEMA = """
-    CREATE TABLE parts (study TEXT, uid TEXT, files TEXT);
+    CREATE TABLE parts (study TEXT, key TEXT, uid TEXT, folder TEXT, files TEXT, withheld TEXT);
     CREATE INDEX by_study ON parts (study);
-    CREATE TABLE found (id TEXT, study TEXT);
+    CREATE INDEX by_uid ON parts (uid);
+    CREATE INDEX by_folder ON parts (folder);
+    CREATE TABLE damaged (file TEXT);
+    CREATE TABLE empty (folder TEXT, file TEXT);
+    CREATE TABLE found (id TEXT, other_ids TEXT, study TEXT);
     CREATE INDEX by_id ON found (id);
 """
+
+
+def _text(source: Source) -> str:
+    return json.dumps([source.path, source.member])
 
 
 class Inventory:
     """Kept in a temporary database, so that memory does not grow with the number of files."""
 
-    def __init__(self) -> None:
+    def __init__(self, root: Path) -> None:
+        self._root = root
         self._database = sqlite3.connect("", isolation_level=None)
-        self._database.executescript(SCHEMA)
+        self._database.executescript(f"{SCHEMA} BEGIN;")  # Nothing need ever be committed.
         self._run = self._database.execute
         self.passed_over: Counter[str] = Counter()
-        """How many files of each kind are no scan."""
+        """How many files of each kind are part of no row."""
 
     def close(self) -> None:
         self._database.close()
-
-    def add_files(self, listing: Listing) -> None:
-        """Files with one study UID are one study, wherever they lie. Those with none go by their folder."""
-        for uid, files in listing.items():
-            self._run(
-                "INSERT INTO parts VALUES (?, ?, ?)", (json.dumps(uid or [place_of(files)]), uid, json.dumps(files))
-            )
-
-    def add_study(self, study: Study) -> None:
-        fields = vars(study) | {"sources": [(source.path, source.member) for source in study.sources]}
-        self._run("INSERT INTO found VALUES (?, ?)", (study.id, json.dumps(fields)))
-
-    def gather_studies(self, root: Path) -> None:
-        for key, uid in self._run("SELECT DISTINCT study, uid FROM parts").fetchall():
-            files = sorted(
-                tuple(file)
-                for (part,) in self._run("SELECT files FROM parts WHERE study = ?", (key,))
-                for file in json.loads(part)
-            )
-            place = place_of(files)
-            stamp = stamp_files(dict.fromkeys(path for path, _ in files))
-            self.add_study(
-                Study(id_of(place, root), place, stamp, tuple(Source(*file) for file in files), study_uid=uid)
-            )
-        shared = "SELECT id FROM found GROUP BY id HAVING COUNT(*) > 1"
-        self._run(f"UPDATE found SET id = id || '#' || json_extract(study, '$.study_uid') WHERE id IN ({shared})")
 
     def ids(self) -> list[str]:
         return [name for (name,) in self._run("SELECT id FROM found ORDER BY rowid")]
@@ -73,38 +63,155 @@ class Inventory:
         fields = json.loads(self._run("SELECT study FROM found WHERE id = ?", (name,)).fetchone()[0])
         return Study(**fields | {"id": name, "sources": tuple(Source(*file) for file in fields["sources"])})
 
+    def add_study(self, study: Study, other_ids: Iterable[str] = ()) -> None:
+        """`other_ids` are tried in turn if another study has its id."""
+        fields = vars(study) | {"sources": [(source.path, source.member) for source in study.sources]}
+        self._run("INSERT INTO found VALUES (?, ?, ?)", (study.id, json.dumps(list(other_ids)), json.dumps(fields)))
+
+    def add_listing(self, listing: Listing) -> None:
+        for images in listing["images"]:
+            folder = Source(*images["files"][0]).folder
+            self._add_part(images["key"], images["study_uid"], folder, images["files"])
+        for file in listing["damaged"]:
+            self._run("INSERT INTO damaged VALUES (?)", (json.dumps(file),))
+        for file in listing["rows"]:
+            self._add_row(file)
+        for source in (Source(*pair) for pair in listing["empty"]):
+            self._run("INSERT INTO empty VALUES (?, ?)", (_text(source.folder), _text(source)))
+        self.passed_over += Counter(listing["passed_over"])
+
+    def finish(self) -> None:
+        """Gather the DICOM files into studies, and give each row an id of its own."""
+        self._place_damaged()
+        for (study,) in self._run("SELECT DISTINCT study FROM parts"):
+            self._gather(study)
+        self._settle_ids()
+        for folder, files in self._run("SELECT folder, json_group_array(json(file)) FROM empty GROUP BY folder"):
+            self._add_empty(Source(*json.loads(folder)), [Source(*file) for file in json.loads(files)])
+        self.passed_over = Counter(dict(sorted(self.passed_over.items())))
+
+    def _add_row(self, file: File) -> None:
+        source, refusal = Source(file["path"], file["member"]), file["refusal"]
+        name = id_of(source, self._root)
+        data = data_sources(source) if not source.member and not refusal and is_packed(source) else []
+        study = Study(
+            name,
+            source.path,
+            stamp_files(each.path for each in (source, *data)),
+            part=source.member,
+            member="" if refusal else source.member,
+            refusal=refusal,
+            withheld=file["withheld"],
+        )
+        self.add_study(study, last_resorts(name, source, source.member, self._root))
+
+    def _add_part(self, key: str, uid: str, folder: Source, files: list[tuple[str, str]], withheld: str = "") -> None:
+        """One patient's files with one study UID are one study, wherever they lie. Those with none go by folder."""
+        study = json.dumps([key, uid, "" if key and uid else _text(folder)])
+        row = (study, key, uid, _text(folder), json.dumps(files), json.dumps(withheld))
+        self._run("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)", row)
+
+    def _owners(self, folder: Source, uid: str) -> list[tuple[str, str]]:
+        """The key and UID of each study that a damaged file could belong to. What it keeps of its UID may be cut."""
+        beside = self._run("SELECT DISTINCT key, uid FROM parts WHERE folder = ?", (_text(folder),))
+        if owners := [(key, whole) for key, whole in beside if whole.startswith(uid)]:
+            return owners
+        elsewhere = self._run(
+            "SELECT DISTINCT key, uid FROM parts WHERE uid = ? AND key != '' LIMIT 2", (uid,)
+        ).fetchall()
+        return elsewhere if uid and len(elsewhere) == 1 else [("", uid)]
+
+    def _place_damaged(self) -> None:
+        """A damaged file goes with every study that it could belong to, so that none is scored short."""
+        self._run("CREATE TABLE placed (file TEXT, owners TEXT)")
+        for (text,) in self._run("SELECT file FROM damaged"):
+            file = json.loads(text)
+            owners = self._owners(Source(file["path"], file["member"]).folder, file["study_uid"])
+            self._run("INSERT INTO placed VALUES (?, ?)", (text, json.dumps(owners)))
+        for text, owners_text in self._run("SELECT file, owners FROM placed ORDER BY file"):
+            file = json.loads(text)
+            source = Source(file["path"], file["member"])
+            for key, uid in json.loads(owners_text):
+                withheld = file["refusal"] if file["withheld"] else ""
+                self._add_part(key, uid, source.folder, [(source.path, source.member)], withheld)
+
+    def _gather(self, study: str) -> None:
+        key, uid, by_folder = json.loads(study)
+        parts = self._run("SELECT files, withheld FROM parts WHERE study = ? ORDER BY rowid", (study,)).fetchall()
+        files = [Source(*file) for file in sorted(file for part, _ in parts for file in json.loads(part))]
+        withheld = next(filter(None, (json.loads(cause) for _, cause in parts)), "")
+        folder = folder_of(without_copies(files))
+        part = ":".join(filter(None, (folder.member if by_folder else "", key or uid)))
+        name, *other_ids = ids_of_dicom(folder, uid, part, self._root)
+        files_stamp = stamp_files(dict.fromkeys(file.path for file in files))
+        found = Study(
+            name,
+            folder.path,
+            files_stamp,
+            tuple(files),
+            study_uid=uid,
+            part=part,
+            refusal=withheld,
+            withheld=bool(withheld),
+        )
+        self.add_study(found, other_ids)
+
+    def _settle_ids(self) -> None:
+        shared = "SELECT id FROM found GROUP BY id HAVING COUNT(*) > 1"
+        move_on = f"""
+            UPDATE found SET id = json_extract(other_ids, '$[0]'), other_ids = json_remove(other_ids, '$[0]')
+            WHERE id IN ({shared}) AND other_ids != '[]'
+        """
+        while self._run(move_on).rowcount:
+            pass
+
+    def _add_empty(self, folder: Source, files: list[Source]) -> None:
+        """Empty files with no study among them are a copy that failed, unless they are one marker, such as `DONE`."""
+        is_marker = len(files) == 1 and not re.search(r"\d", os.path.basename(files[0].name))
+        if is_marker or self._run("SELECT 1 FROM parts WHERE folder = ?", (_text(folder),)).fetchone():
+            self.passed_over[EMPTY_FILES] += len(files)
+            return
+        name, part = id_of(folder, self._root), f"{folder.member}:empty"
+        names = (name, *last_resorts(name, folder, part, self._root))
+        free = next(name for name in names if not self._run("SELECT 1 FROM found WHERE id = ?", (name,)).fetchone())
+        what = f"the file {min(files).name} is" if len(files) == 1 else f"{len(files)} of its files are"
+        files_stamp = stamp_files(sorted({file.path for file in files}))
+        refusal = f"{what} empty, and it holds no DICOM image. Copy the scan again."
+        self.add_study(Study(free, folder.path, files_stamp, part=part, refusal=refusal))
+
+
+def _stamp_of_entry(scan: Path) -> str:
+    try:
+        source = source_at(scan)
+    except RefusedError:  # Reading it will say why.
+        return stamp_files([str(scan)])
+    return stamp(scan.parent if scan.name.upper() == "DICOMDIR" and not source.member else Path(source.path))
+
 
 def find_studies(root: Path, settings: Settings, journal: Journal, pool: Pool, progress: Progress) -> Inventory:
     """`root` is a folder or a manifest. The journal remembers the headers of files that have not changed."""
-    found = Inventory()
+    found = Inventory(root)
     if not root.is_dir():
         for entry in read_manifest(root):
             found.add_study(
-                Study(
-                    entry.id,
-                    str(entry.scan),
-                    stamp(entry.scan.parent if entry.scan.name.upper() == "DICOMDIR" else entry.scan),
-                    series=entry.series,
-                )
+                Study(entry.id, str(entry.scan), _stamp_of_entry(entry.scan), series=entry.series, part=entry.id)
             )
         return found
 
     def unread() -> Iterator[Files]:
         for files in discovery.files_under(root, settings.out, settings.pipeline):
-            if files.is_scan:
-                found.add_study(
-                    Study(discovery.id_of(files.paths[0], root), files.paths[0], stamp(Path(files.paths[0])))
-                )
+            if not isinstance(files, Files):
+                found.add_listing(files)
             elif (listing := journal.listing(files.key)) is not None:
-                found.add_files(listing)
+                found.add_listing(listing)
             else:
                 yield files
 
-    for files, listing in progress(pool.run(discovery.list_studies, unread()), "Reading headers", None):
+    for files, listing in progress(pool.run(discovery.list_files, unread()), "Reading headers", None):
         if isinstance(listing, LostError):
-            found.add_files(discovery.unlisted(files))
-        else:
+            listing = discovery.unlisted(files, str(listing))
+        if not discovery.is_withheld(listing):
             journal.keep_listing(files.key, listing)
-            found.add_files(listing)
-    found.gather_studies(root)
+        found.add_listing(listing)
+    found.finish()
     return found

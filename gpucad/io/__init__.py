@@ -3,15 +3,15 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, TypeVar
+from typing import Any, TypeVar
 
 from gpucad.errors import RefusedError, naming
+from gpucad.io.files import Source, source_at
+from gpucad.io.kinds import is_scan
 from gpucad.io.meshes import Mesh, is_mesh_file, read_mesh
+from gpucad.io.packed import is_packed, read_packed
 from gpucad.io.volumes import is_volume_file, read_volume
 from gpucad.scan import Scan
-
-if TYPE_CHECKING:
-    from gpucad.io.dicom.files import Source
 
 __all__ = ["PathLike", "first_accepted", "inputs_of", "read_scan"]
 T = TypeVar("T")
@@ -23,7 +23,7 @@ def inputs_of(
     given: PathLike | Input | Iterable[Input],
     purpose: str,
     series: str | None = None,
-    dicom_files: Sequence["Source"] = (),
+    dicom_files: Sequence[Source] = (),
 ) -> Iterator[Input]:
     """What was given as inputs, best first for `purpose` ("calcium" or "vessels"), each read when asked for.
 
@@ -34,23 +34,30 @@ def inputs_of(
         return
     path = Path(given)
     with naming(path):
-        if not path.exists():
-            raise RefusedError("there is no such file or folder. Check the path.")
-        if purpose == "vessels" and is_mesh_file(path):
-            yield read_mesh(path)
-        elif is_volume_file(path):
-            yield read_volume(path, purpose)
-        else:
+        if dicom_files:
             from gpucad.io.dicom import read_study
 
             yield from read_study(path, series, purpose, dicom_files)
+            return
+        source = source_at(path)
+        if is_packed(source) and is_scan(source.name, purpose) and source.is_file():
+            yield read_packed(source, purpose)
+        elif not source.member and purpose == "vessels" and is_mesh_file(path):
+            yield read_mesh(path)
+        elif not source.member and is_volume_file(path):
+            yield read_volume(path, purpose)
+        else:
+            from gpucad.io.search import scans_in
+
+            yield from scans_in(source, purpose, series)
 
 
 def read_scan(path: PathLike, *, series: str | None = None, purpose: str = "calcium") -> Scan:
     """Read one volume.
 
     Args:
-        path: A NIfTI, NRRD or MetaImage file, or DICOM as a folder, zip archive, DICOMDIR or multi-frame file.
+        path: A NIfTI, NRRD or MetaImage file, or DICOM as a folder, DICOMDIR or multi-frame file. It may be
+            compressed, or a zip or tar archive that holds one scan, or a path through one, as in `scans.zip/a.nii`.
         series: The UID, number or description of a DICOM series. By default the best one is read.
         purpose: "calcium" or "vessels": what that series should be best for.
 
