@@ -10,14 +10,18 @@ from pathlib import Path
 from gpucad.errors import RefusedError
 from gpucad.io.files import Folder, Source
 from gpucad.io.output import written_by_us
-from gpucad.io.ownership import LEDGER, RESULT
+from gpucad.io.ownership import LEDGER, PREVIOUS_RESULT, RESULT
 from gpucad.io.unpacking import refusing
 
 JOURNAL = "journal.sqlite"
-OUTPUT_ENDINGS = (".json", ".html", ".nii.gz", ".stl", ".vtp", "seg.dcm", "sr.dcm")
-"""Every folder of outputs has one, which spares folders of DICOM the search."""
-MAX_RESULT_BYTES = 1 << 30
-"""A folder in an archive that holds more is mostly the user's, and is not unpacked to be judged."""
+SIGNS = {
+    LEDGER, RESULT, PREVIOUS_RESULT, "report.html", "sections.csv", "surface.stl", "centrelines.vtp", "seg.dcm",
+    "sr.dcm", "evaluation.json",
+}  # fmt: skip
+"""A folder of outputs has a ledger or, from release 0.1, one of the others. Other folders are spared the search."""
+LABEL_MAPS = {"labels.nii.gz", "mask.nii.gz"}
+DEMO_SCANS = {"chest.nii.gz", "angiogram.nii.gz"}
+"""gpucad wrote them, but as scans."""
 SCAN_FOLDER = re.compile(r"[\w-]*-[0-9a-f]{10}")
 """One scan's outputs, in a cohort's `scans` folder."""
 
@@ -34,12 +38,13 @@ def cohort_of(folder: str, out: Path) -> str | None:
 
 def outputs_in(folder: Folder, out: Path) -> set[str]:
     """The paths of gpucad's outputs, in this folder or, once they are set aside, below it."""
-    place, paths = folder.place.path, [file.path for file in folder.files]
+    place = folder.place.path
     if cohort_of(place, out):
-        return set(paths)
-    names = {name for name in map(os.path.basename, paths) if name.startswith((JOURNAL, LEDGER))}
-    if any(path.endswith(OUTPUT_ENDINGS) for path in paths):
-        names |= written_by_us(Path(place))
+        return {file.path for file in folder.files}
+    present = {file.name for file in folder.files}
+    names = {name for name in present if name.startswith((JOURNAL, LEDGER))}
+    if present & SIGNS:
+        names |= written_by_us(Path(place)) - DEMO_SCANS
     return {os.path.join(place, *name.split("/")) for name in names}
 
 
@@ -47,11 +52,11 @@ def outputs_among(members: list[Source]) -> set[Source]:
     """The outputs in an archive. Where a folder looks like a result's, a copy of it is judged as one on a disk is."""
     by_folder: dict[Source, dict[str, Source]] = defaultdict(dict)
     for member in members:
-        if member.name.endswith(OUTPUT_ENDINGS):
-            by_folder[member.folder][os.path.basename(member.name).replace(":", "_")] = member
+        if (name := member.name.rpartition("/")[2]) in SIGNS or name in LABEL_MAPS:
+            by_folder[member.folder][name] = member
     found: set[Source] = set()
     for named in by_folder.values():
-        if LEDGER in named or RESULT in named:
+        if named.keys() & SIGNS:
             found |= {named[name] for name in _written_by_us(named) if name in named}
     return found
 
@@ -59,12 +64,8 @@ def outputs_among(members: list[Source]) -> set[Source]:
 def _written_by_us(members: dict[str, Source]) -> set[str]:
     # What cannot be unpacked is taken for the user's, and its row will say what is wrong.
     with suppress(RefusedError), refusing("it"), tempfile.TemporaryDirectory(prefix="gpucad-") as folder:
-        room = MAX_RESULT_BYTES
         for name, member in members.items():
             with open(os.path.join(folder, name), "wb") as copy:
                 member.copy_to(copy, decompress=False)
-                room -= copy.tell()
-            if room < 0:
-                return set()
         return written_by_us(Path(folder)) | {LEDGER}
     return set()

@@ -224,6 +224,11 @@ def test_a_users_mask_is_a_scan_and_ours_is_not(tmp_path, find):
         assert find.passed_over == Counter({"gpucad's outputs": outputs, "documents": 1, "text and tables": 1})
 
 
+def test_the_demos_scans_are_scans(tmp_path, find):
+    OutputFolder(tmp_path, Kind.demo).write({"chest.nii.gz": NIFTI})
+    assert_rows(find(tmp_path), {"chest.nii.gz": "read"})
+
+
 def test_a_listing_of_the_last_release_is_not_used(tmp_path, find):
     write(tmp_path, dicom_files("a"))
     paths = sorted(map(str, (tmp_path / "a").iterdir()))
