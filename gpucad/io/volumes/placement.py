@@ -39,7 +39,8 @@ def no_voxel_size(cause: str) -> RefusedError:
 
 
 def unit_name(unit: str) -> str:
-    return unit.strip().lower().removesuffix(".").removesuffix("s")
+    name = unit.strip().lower().removesuffix(".")
+    return name if name == "ms" else name.removesuffix("s")  # Plurals, but not milliseconds.
 
 
 def mm_per(unit: str) -> float:

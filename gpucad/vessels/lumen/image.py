@@ -1,6 +1,6 @@
 """The image that vessels are measured in, whichever kind of input it came from."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -32,6 +32,20 @@ class Levels:
 
 
 @dataclass(frozen=True, eq=False)
+class View:
+    """The voxels that are sampled at positions in millimetres. The outermost repeat outwards."""
+
+    values: np.ndarray
+    affine: np.ndarray
+    cuts: np.ndarray = field(default_factory=lambda: np.ones((2, 3), bool))
+    """For the first and the last face along each axis: whether vessels may go on beyond it, unseen."""
+
+    @cached_property
+    def to_index(self) -> np.ndarray:
+        return np.linalg.inv(self.affine)
+
+
+@dataclass(frozen=True, eq=False)
 class Image:
     values: np.ndarray  # int16 or uint8 [z, y, x], on the host
     affine: np.ndarray
@@ -39,10 +53,20 @@ class Image:
     """volume, mask or surface. The last two have exact levels and no blur."""
     levels: Levels
     backend: Backend
+    box: View | None = None
+    """For a mask, what is sampled in place of the whole of `values`."""
 
     @cached_property
     def on_device(self) -> Array:
         return self.backend.upload(self.values)
+
+    @cached_property
+    def _view(self) -> View:
+        return self.box or View(self.values, self.affine)
+
+    @cached_property
+    def _view_on_device(self) -> Array:
+        return self.backend.upload(self.box.values) if self.box else self.on_device
 
     @cached_property
     def spacing_mm(self) -> np.ndarray:
@@ -60,12 +84,14 @@ class Image:
         return transform(self.affine, np.stack(np.unravel_index(index, self.values.shape), axis=-1))
 
     def at(self, points_mm: np.ndarray) -> np.ndarray:
-        return trilinear(self.values, np.moveaxis(transform(self.to_index, points_mm), -1, 0))
+        return trilinear(self._view.values, np.moveaxis(transform(self._view.to_index, points_mm), -1, 0))
 
     def room(self, points_mm: np.ndarray) -> np.ndarray:
-        """How far each point lies from the nearest face of the volume; negative outside."""
-        index = transform(self.to_index, points_mm) + 0.5
-        return (np.minimum(index, self.values.shape - index) * self.spacing_mm).min(axis=-1)
+        """How far each point lies from the nearest face that may cut vessels; negative outside."""
+        view = self._view
+        index = transform(view.to_index, points_mm) + 0.5
+        before, after = np.where(view.cuts[0], index, np.inf), np.where(view.cuts[1], view.values.shape - index, np.inf)
+        return (np.minimum(before, after) * self.spacing_mm).min(axis=-1)
 
     def cast(
         self, centres: np.ndarray, axes: np.ndarray, settings: tuple[np.ndarray | float, ...], rays: int
@@ -73,13 +99,13 @@ class Image:
         """`Backend.sample_sections` in planes given in millimetres. `settings` are level, step, limit and window."""
         planes = np.empty((len(centres), 14), np.float32)
         planes[:, :3], planes[:, 3:9] = (
-            transform(self.to_index, centres),
-            (axes.reshape(-1, 3) @ self.to_index[:3, :3].T).reshape(-1, 6),
+            transform(self._view.to_index, centres),
+            (axes.reshape(-1, 3) @ self._view.to_index[:3, :3].T).reshape(-1, 6),
         )
         level, step, limit, window = settings
         for column, values in enumerate((level, step, 0.7 * self.voxel_mm, limit, window), 9):
             planes[:, column] = values
-        samples = self.backend.sample_sections(self.on_device, self.backend.upload(planes), rays)
+        samples = self.backend.sample_sections(self._view_on_device, self.backend.upload(planes), rays)
         return self.backend.to_host(samples).astype(np.float64)
 
 
@@ -105,17 +131,6 @@ def whole_numbers(voxels: np.ndarray) -> tuple[np.ndarray, float]:
     )
     HOST.map(lambda span: out.__setitem__(span, np.rint(voxels[span] * np.float32(factor))), spans(len(out), 8))
     return out, factor
-
-
-def mask_background(values: np.ndarray) -> int | None:
-    """The value outside the vessels if this is a mask, with one label or a few in flat patches, and otherwise None."""
-    rows = values.reshape(-1, values.shape[2])[:: 1 + 2 * (values.size >> 22)]
-    low = rows.min()
-    on = np.flatnonzero(rows != low)
-    inner = rows.flat[on[:200_000]]
-    labels, joined = len(np.unique(inner)), np.diff(on[:200_000]) == 1
-    flat = not joined.any() or np.mean(np.diff(inner)[joined] == 0) > 0.7
-    return int(low) if labels <= 1 or (low == 0 and labels <= 128 and flat and len(on) < 0.3 * rows.size) else None
 
 
 def smoothed(values: np.ndarray) -> np.ndarray:

@@ -9,7 +9,8 @@ from gpucad.backends.tables import FACES, Labels
 from gpucad.errors import RefusedError
 from gpucad.scan import Scan
 from gpucad.vessels.lumen import voxelise
-from gpucad.vessels.lumen.image import Image, Levels, mask_background, smoothed, whole_numbers
+from gpucad.vessels.lumen.image import Image, Levels, smoothed, whole_numbers
+from gpucad.vessels.lumen.masks import boxed, mask_background
 from gpucad.vessels.lumen.seeds import Seeds, find_seeds, is_plain_ct, noise_of, vessel_seeds
 from gpucad.vessels.lumen.sparse import Voxels
 
@@ -138,6 +139,18 @@ def _refined(band: Voxels, image: Image) -> Voxels:
     return band.where(level_set >= 0)
 
 
+def _from_mask(on: np.ndarray, affine: np.ndarray, backend: Backend) -> tuple[Image, Voxels]:
+    # A mask is full of paths of equal length. In single precision the affine gives exact positions, so that rounding,
+    # which changes with the margins and the file's format, does not choose among them.
+    affine = affine.astype(np.float32).astype(np.float64)
+    image = Image(
+        np.multiply(on, MASK_VALUE, dtype=np.uint8, order="C"), affine, "mask", Levels(0, MASK_VALUE), backend
+    )
+    pieces = Pieces.above(image, 1)
+    lumen = _listed(pieces, pieces.sizes > 0, image)
+    return replace(image, box=boxed(image.values, affine, lumen.index)), lumen
+
+
 def segment(
     scan: Scan, kind: str | None, threshold: float | None, backend: Backend
 ) -> tuple[Image, Voxels, float | None]:
@@ -149,10 +162,9 @@ def segment(
         return image, _refined(_listed(pieces, pieces.sizes > 0, image), image), None
     outside = None if kind == "volume" or (kind is None and threshold is not None) else mask_background(values)
     if kind == "mask" or outside is not None:
-        on = values != (outside or 0) if threshold is None else values >= threshold * factor
-        image = Image(np.multiply(on, MASK_VALUE, dtype=np.uint8), scan.affine, "mask", Levels(0, MASK_VALUE), backend)
-        pieces = Pieces.above(image, 1)
-        return image, _listed(pieces, pieces.sizes > 0, image), None
+        labels = scan.voxels if factor < 1 and not outside else values  # Scaling down turns small labels into 0.
+        on = labels != (outside or 0) if threshold is None else values >= threshold * factor
+        return *_from_mask(on, scan.affine, backend), None
 
     noise = noise_of(values)
     seeds = find_seeds(values, scan.spacing_mm, noise)
