@@ -51,7 +51,8 @@ def data_files(header: Path) -> list[Path]:
 def read_volume(path: Path, purpose: str) -> Scan:
     """Read a file that `is_volume_file`. Only the `purpose` "vessels" takes one that does not say which way it lies."""
     header = header_of(path)
-    voxels, placement = (_format_of(header) or nifti).read(header)
+    with np.errstate(all="ignore"):  # A damaged header holds wild numbers, and its refusal must be one message.
+        voxels, placement = (_format_of(header) or nifti).read(header)
     flags = []
     if cause := placement.no_orientation:
         if purpose != "vessels":

@@ -18,11 +18,12 @@ HEADERS, IMAGES = (".hdr", ".hdr.gz"), (".img", ".img.gz")
 SUFFIXES = (".nii", ".nii.gz", *HEADERS)
 MM_BY_UNIT_CODE = {1: 1000.0, 2: 1.0, 3: 0.001}
 SPACE_UNIT_BITS = 0b111
-SCANNER, ALIGNED, TEMPLATE = 1, 2, 3
-"""What a qform or sform maps to. Each code from TEMPLATE up is some atlas."""
+TEMPLATE = 3
+"""The code of a qform or sform says what it maps to: 1 the scanner, 2 another scan, and from this up some atlas."""
 SAME_SIZE = 0.01
 """The share by which two statements of a voxel's size may differ through rounding."""
 SAME_MM = 1e-3
+"""A qform is stored in single precision."""
 MAX_PAIR_HEADER_BYTES = 1 << 20
 """A .hdr is read to its end, where gzip keeps its checksum, unless its extensions are larger than this."""
 
@@ -101,19 +102,19 @@ def _has_size(sform: np.ndarray, pixdim: np.ndarray) -> bool:
     """Under a tilt, writers measure the step between slices either along the table or square to the slices."""
     edges = spacing_of(sform)
     height = abs(np.linalg.det(sform[:3, :3])) / edges[:2].prod()
-    return any(np.allclose([*edges[:2], step], pixdim, rtol=SAME_SIZE, atol=0) for step in (edges[2], height))
+    return any(np.all(np.abs([*edges[:2], step] - pixdim) <= SAME_SIZE * pixdim) for step in (edges[2], height))
 
 
 def _to_ras(header: Any, pixdim: np.ndarray) -> np.ndarray | None:
     """The transform that is nearest to the scanner's. One to a template stretches the patient to fit it."""
-    qform, sform = _qform(header, pixdim), _sform(header)
+    sform = _sform(header)
     if sform is None:
-        return qform
+        return _qform(header, pixdim)
     q_code, s_code = (min(int(header[name]), TEMPLATE) for name in ("qform_code", "sform_code"))
-    if qform is not None and q_code < s_code:
+    if q_code < s_code and (qform := _qform(header, pixdim)) is not None:
         return sform if _is_rounded_from(qform, sform, header) else qform
-    has_rival = is_solid(np.diag(pixdim)) and (q_code == s_code or s_code == TEMPLATE)
-    if has_rival and not _has_size(sform, pixdim):
+    is_disputable = s_code in (q_code, TEMPLATE)
+    if is_disputable and not _has_size(sform, pixdim) and is_solid(np.diag(pixdim)):
         by_sform, by_pixdim = (" x ".join(f"{side:.4g}" for side in size) for size in (spacing_of(sform), pixdim))
         raise RefusedError(
             f"its header gives two voxel sizes, {by_sform} by the sform and {by_pixdim} by pixdim, and does not say "

@@ -158,7 +158,8 @@ class Storage:
 
     def read(self, shape: tuple[int, ...], dtype: np.dtype) -> np.ndarray:
         """The voxels in this machine's byte order. The caller has checked that `shape` is within the limits."""
-        if not self.files or (len(self.files) not in np.cumprod([1, *shape]) and shape[0] % len(self.files)):
+        # Each file holds a slab of slices, or one row.
+        if not self.files or (shape[0] % len(self.files) and len(self.files) not in np.cumprod(shape)):
             raise damaged(f"its header names {len(self.files)} data files, which does not fit its size")
         if min(self.start, self.lines) < 0 or self.offset < AT_THE_END:
             raise damaged("its header gives a negative offset")
