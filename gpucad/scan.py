@@ -17,6 +17,9 @@ AIR_HU = -1024
 """The lowest value of a 12-bit CT. Anything under it is padding."""
 SD_PER_MAD = 1.4826
 """The standard deviation of Gaussian noise, in median absolute deviations."""
+STANDARD_KV, THICK_MM = 120, 3.5
+"""Calcium scores are defined at this voltage, and on slices no thicker than this."""
+MISSING = "missing"
 RAS_TO_LPS = np.diag([-1.0, -1.0, 1.0, 1.0])
 
 
@@ -90,7 +93,9 @@ class ScanInfo:
     mass_factor: float | None = None
     rescale_type: str | None = None
     missing_slices: tuple[int, ...] = ()
-    """Indices along axis 0 of slices that the series lacks. They hold a copy of the slice before."""
+    """Indices along axis 0 of slices that the series lacks. They hold a copy of a slice nearby."""
+    gap_cause: str = MISSING
+    """Ends the sentence "The slice is ...", since one that is there but does not fit is not missing."""
     frames: tuple[Any, ...] = field(default=(), repr=False)
     """The DICOM frame behind each index along axis 0."""
     flags: tuple[Flag, ...] = ()

@@ -2,6 +2,7 @@
 
 import numpy as np
 from pydicom import Dataset, FileMetaDataset, uid
+from pydicom.encaps import encapsulate
 
 from gpucad.scan import transform
 
@@ -91,10 +92,24 @@ def multiframe(datasets, sop_class=uid.EnhancedCTImageStorage):
     return [whole]
 
 
+def encapsulated(datasets, syntax, encode):
+    """Store each frame as `encode` gives it, under a transfer syntax that pydicom need not know."""
+    for dataset in datasets:
+        planes = np.frombuffer(dataset.PixelData, "<u2").reshape(-1, dataset.Rows, dataset.Columns)
+        dataset.PixelData = encapsulate([bytes(encode(plane)) for plane in planes])
+        dataset["PixelData"].VR, dataset["PixelData"].is_undefined_length = "OB", True
+        dataset.file_meta.TransferSyntaxUID = syntax
+    return datasets
+
+
 def save(datasets, folder):
     """Write files whose names say nothing of their order."""
     folder.mkdir(parents=True, exist_ok=True)
     paths = [folder / dataset.SOPInstanceUID[::-1].replace(".", "")[:12] for dataset in datasets]
     for dataset, path in zip(datasets, paths, strict=True):
-        dataset.save_as(path, enforce_file_format=True)
+        if dataset.file_meta.TransferSyntaxUID.is_transfer_syntax:
+            dataset.save_as(path, enforce_file_format=True)
+        else:
+            dataset.preamble = bytes(128)
+            dataset.save_as(path, implicit_vr=False, little_endian=True, force_encoding=True)
     return paths

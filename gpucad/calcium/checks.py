@@ -12,7 +12,7 @@ from gpucad.calcium.anatomy.pyramid import UNSEEN
 from gpucad.calcium.volume.search_box import USUAL_BLOOD_HU
 from gpucad.errors import RefusedError
 from gpucad.geometry import percentiles
-from gpucad.scan import Scan, index_range, transform
+from gpucad.scan import MISSING, Scan, index_range, transform
 
 MIN_LIKENESS = 0.55
 MIN_SHARE_IN_VIEW = 0.65
@@ -22,6 +22,7 @@ CHAMBER_PERCENTILE = 72
 PADDING_HU = -990
 PROXIMAL_ROWS = np.concatenate([np.r_[ROWS[name]][:3] for name in ("LM", "LAD", "LCX", "RCA")])
 SAMPLES_A_SIDE = 48
+BLANK = "blank"
 NOT_HU = "the values are not Hounsfield units: {}. Give the CT as acquired, with its rescale applied and no windowing."
 
 
@@ -102,7 +103,7 @@ def check_blank_slices(volume: Scan, box_lps: np.ndarray, backend: Backend) -> N
     """Refuse a resident scan in which a slice through `box_lps` holds one value, as converters leave for a lost one."""
     sample = volume.voxels[:, :: max(volume.voxels.shape[1] // 12, 1), ::4]
     is_blank = backend.to_host(sample.min(axis=(1, 2)) == sample.max(axis=(1, 2)))
-    _refuse_within(volume, np.flatnonzero(is_blank).tolist(), box_lps, "blank")
+    _refuse_within(volume, np.flatnonzero(is_blank).tolist(), box_lps, BLANK)
 
 
 def check_blood(anatomy: Anatomy) -> None:
@@ -127,7 +128,7 @@ def check_blood(anatomy: Anatomy) -> None:
 
 def check_slices(scan: Scan, box_lps: np.ndarray) -> None:
     """Refuse a series that lacks a slice through `box_lps`."""
-    _refuse_within(scan, scan.info.missing_slices, box_lps, "missing")
+    _refuse_within(scan, scan.info.missing_slices, box_lps, scan.info.gap_cause)
 
 
 def _refuse_within(scan: Scan, slices: Sequence[int], box_lps: np.ndarray, fault: str) -> None:
@@ -135,4 +136,5 @@ def _refuse_within(scan: Scan, slices: Sequence[int], box_lps: np.ndarray, fault
         least, greatest = ends = index_range(np.linalg.inv(scan.affine), box_lps)
         if least[0] - 1 <= index <= greatest[0] + 1:
             z = transform(scan.affine, np.array([index, *ends[:, 1:].mean(axis=0)]))[2]
-            raise RefusedError(f"the slice at z = {z:.1f} mm, through the heart, is {fault}. Export the whole series.")
+            advice = "Export the whole series" if fault in (MISSING, BLANK) else "Give one even reconstruction"
+            raise RefusedError(f"the slice at z = {z:.1f} mm, through the heart, is {fault}. {advice}.")

@@ -8,12 +8,10 @@ from gpucad.calcium.result import Lesion, Survey
 from gpucad.calcium.scoring import CORONARY, cac_drs, risk_category
 from gpucad.flag import Flag
 from gpucad.results import SURE
-from gpucad.scan import Scan
+from gpucad.scan import MISSING, STANDARD_KV, THICK_MM, Scan
 
 METAL_HU = 2500
 HIGH_NOISE_HU = 35
-THICK_MM = 3.5
-STANDARD_KV = 120
 DOUBTFUL_LIKENESS = 0.66
 WHOLLY_IN_VIEW, EDGE_MM = 0.93, 6.0
 
@@ -59,16 +57,17 @@ def flags_of(scan: Scan, found: Survey, lesions: list[Lesion], *, marked: bool) 
     if found.noise.sd > HIGH_NOISE_HU:
         message = f"Noise is {found.noise.sd:.0f} HU. Small lesions can be missed, and the scores of others inflated."
         flags.append(Flag("high_noise", message))
-    if round(found.slabs.increment_mm, 2) > THICK_MM:
+    noticed = {flag.code for flag in scan.info.flags}
+    if round(found.slabs.increment_mm, 2) > THICK_MM and "thick_slices" not in noticed:
         message = f"Slices are {found.slabs.increment_mm:.3g} mm apart, not 3 mm. Small lesions are blurred away."
         flags.append(Flag("thick_slices", message))
-    if scan.info.kvp not in (None, STANDARD_KV):
+    if scan.info.kvp not in (None, STANDARD_KV) and "monoenergetic" not in noticed:
         message = f"The tube voltage is {scan.info.kvp:g} kV. The threshold and weights are made for {STANDARD_KV} kV."
         flags.append(Flag("unusual_voltage", message))
     if scan.info.missing_slices:
-        flags.append(
-            Flag("missing_slice", f"The series lacks {len(scan.info.missing_slices)} slice(s), none through the heart.")
-        )
+        code = "missing_slice" if scan.info.gap_cause == MISSING else "unusable_slice"
+        message = f"{len(scan.info.missing_slices)} slice(s), none through the heart, are {scan.info.gap_cause}."
+        flags.append(Flag(code, message))
     flags += [
         Flag("mark_missed", f"{hit.mark.origin}: this {hit.label} mark hits no calcium, and was passed over.")
         for hit in found.hits

@@ -1,25 +1,99 @@
 """DICOM studies: files, then headers, then stacks, then the chosen stack's pixels."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-import numpy as np
-
 from gpucad.errors import AccessError, RefusedError
-from gpucad.io.dicom.choice import describe, ranked
+from gpucad.flag import Flag
+from gpucad.io.dicom.choice import describe, name_of, named, ranked
+from gpucad.io.dicom.content import is_derived, why_unfit
 from gpucad.io.dicom.files import Source, sources_under
-from gpucad.io.dicom.headers import Damaged, Tags, read_headers
-from gpucad.io.dicom.pixels import read_pixels
-from gpucad.io.dicom.stacks import Stack, stacks_of
-from gpucad.scan import Scan, ScanInfo
+from gpucad.io.dicom.grid import Grid, grid_of, uneven
+from gpucad.io.dicom.headers import Damaged, Frame, Tags, folder_of, read_headers
+from gpucad.io.dicom.pixels import check_readable, read_pixels
+from gpucad.io.dicom.remarks import flags_of
+from gpucad.io.dicom.stack import Stack
+from gpucad.io.dicom.stacks import stacks_of, why_no_slice
+from gpucad.scan import MISSING, Scan, ScanInfo
 
 MAX_SERIES_TRIED = 4
+"""Of the originals, and as many derived ones: a plain series may be derived, and behind many phases with contrast."""
 
 
-def _cut_off(damaged: Damaged) -> RefusedError:
-    return damaged.refusal or RefusedError(
-        f"the file {damaged.source.name} is cut off or damaged. Copy it again, or remove it."
-    )
+def _refusal(damaged: Damaged) -> RefusedError:
+    cause = f"the file {damaged.source.name} is cut off or damaged. Copy it again, or remove it."
+    return damaged.refusal or RefusedError(cause)
+
+
+def _no_slices(frames: list[Frame]) -> RefusedError:
+    kinds = " or ".join(sorted({why_no_slice(frame) or "" for frame in frames}))
+    found = f"no slice of a volume: each image is {kinds}" if frames else "no DICOM image"
+    return RefusedError(f"it holds {found}. Give a DICOM series, or a NIfTI, NRRD or MetaImage file.")
+
+
+def _check_one_study(stacks: list[Stack]) -> None:
+    """Anonymisers can leave two patients with one study UID, or none, and even with one id."""
+
+    def values(keyword: str) -> set[str]:  # A workstation may write its own values into what it derives.
+        return {stack.tags[keyword] for stack in stacks if not is_derived(stack.tags)} - {""}
+
+    uids = {stack.tags["StudyInstanceUID"] for stack in stacks}
+    if len(uids) > 1:
+        raise RefusedError(
+            f"it holds {len(uids)} studies. Give one study's folder, name a series UID with --series, or use "
+            "`gpucad batch`."
+        )
+    if (count := len({stack.frames[0].study_key for stack in stacks})) > 1:
+        raise RefusedError(
+            f"it holds {count} patients or studies, with {'one' if any(uids) else 'no'} study UID. Give one "
+            "patient's folder, name a series UID with --series, or use `gpucad batch`."
+        )
+    numbers = {stack.tags["SeriesInstanceUID"]: stack.tags["SeriesNumber"] for stack in stacks}
+    is_nameless = not stacks[0].frames[0].study_key
+    clashes = {
+        "differ in the patient's sex": values("PatientSex") >= {"M", "F"},
+        "differ in the study's date": len(values("StudyDate")) > 1,
+        "share no study UID or frame of reference": not any(uids) and len(values("FrameOfReferenceUID")) > 1,
+        "name no study or patient, and repeat a number": is_nameless and len(set(numbers.values())) < len(numbers),
+    }
+    if clash := next(filter(clashes.get, clashes), None):
+        raise RefusedError(
+            f"it may hold two patients or studies: its series {clash}. Give one patient's folder, or name "
+            "a series UID with --series."
+        )
+
+
+def _check_whole(stack: Stack, damaged: list[Damaged]) -> None:
+    """A damaged file may be the first or last slice, which leaves no gap to notice."""
+    if not damaged:
+        return
+    folders = {folder_of(frame.source) for frame in stack.frames}
+    uids = {frame.tags["SeriesInstanceUID"] for frame in stack.frames}
+    if len(folders) == len(stack.frames) > 1:  # A folder for each slice.
+        folders |= {folder_of(file.source) for file in damaged if folder_of(file.source).parent == min(folders).parent}
+    for file in damaged:
+        may_be_of_series = len(uids) > 1 or min(uids).startswith(file.series_uid)
+        if (may_be_of_series and folder_of(file.source) in folders) or file.series_uid in uids - {""}:
+            raise _refusal(file)
+
+
+def _usable_grid(stack: Stack, purpose: str) -> Grid:
+    grid = grid_of(stack)
+    check_readable(grid.shown)
+    if purpose == "vessels" and stack.adjoining:  # A vessel may run through any slice, where a heart does not.
+        raise uneven(stack)
+    if purpose == "vessels" and grid.gap_cause != MISSING:
+        raise RefusedError(f"a slice is {grid.gap_cause}. Export the whole series.")
+    return grid
+
+
+def _passed_over(refusals: list[tuple[Stack, RefusedError]], damaged: list[Damaged]) -> Iterator[Flag]:
+    if refusals:
+        better, cause = refusals[0]
+        yield Flag("series_passed_over", f"Series {name_of(better)} would suit better, but {cause}", review=True)
+    if damaged:
+        yield Flag("unread_files", f"{len(damaged)} file(s) of other series were not read: {_refusal(damaged[0])}")
 
 
 def _mass_factor(tags: Tags) -> float | None:
@@ -28,16 +102,7 @@ def _mass_factor(tags: Tags) -> float | None:
     return next((float(f"{factor:.6g}") for factor in factors if factor > 0), None)
 
 
-def _read_stack(stack: Stack, damaged: list[Damaged], name: str, choice: str) -> Scan:
-    tags = stack.tags
-    folders = {_folder(frame.source) for frame in stack.frames}
-    for file in damaged:  # It may be the first or last slice, which leaves no gap to notice.
-        beside = _folder(file.source) in folders and tags["SeriesInstanceUID"].startswith(file.series_uid)
-        if beside or file.series_uid == tags["SeriesInstanceUID"] != "":
-            raise _cut_off(file)
-    affine, index = stack.geometry()
-    every = np.arange(index[-1] + 1)
-    frames = [stack.frames[i] for i in np.searchsorted(index, every, "right") - 1]
+def _read(tags: Tags, grid: Grid, name: str, choice: str, flags: list[Flag]) -> Scan:
     info = ScanInfo(
         source=name,
         modality=tags["Modality"] or None,
@@ -48,14 +113,12 @@ def _read_stack(stack: Stack, damaged: list[Damaged], name: str, choice: str) ->
         kvp=tags.number("KVP") or None,
         mass_factor=_mass_factor(tags),
         rescale_type=tags["RescaleType"] or None,
-        missing_slices=tuple(sorted(set(every.tolist()) - set(index.tolist()))),
-        frames=tuple(frames),
+        missing_slices=grid.gaps,
+        gap_cause=grid.gap_cause,
+        frames=tuple(grid.frames),
+        flags=tuple(flags),
     )
-    return Scan(read_pixels(frames), affine, info)
-
-
-def _folder(source: Source) -> Path:
-    return Path(source.path, source.member).parent
+    return Scan(read_pixels(grid.shown), grid.affine, info)
 
 
 def read_study(path: Path, series: str | None, purpose: str, files: Sequence[Source] = ()) -> Iterator[Scan]:
@@ -67,18 +130,27 @@ def read_study(path: Path, series: str | None, purpose: str, files: Sequence[Sou
         if isinstance(file.refusal, AccessError):  # It could be a slice of any series, the best included.
             raise file.refusal
     stacks = stacks_of(frames)
+    if damaged and all(why_unfit(stack.tags, purpose) for stack in stacks):
+        raise _refusal(damaged[0])
     if not stacks:
-        if damaged:
-            raise _cut_off(damaged[0])
-        found = "only localisers, or images with no position" if frames else "no DICOM image"
-        raise RefusedError(f"it holds {found}. Give a DICOM series, or a NIfTI, NRRD or MetaImage file.")
-    order = ranked(stacks, series, purpose)
-    studies = {stack.tags["StudyInstanceUID"] for stack in (stacks if series is None else order)}
-    if len(studies) > 1:
-        raise RefusedError(
-            f"it holds {len(studies)} studies. Give one study's folder, name a series UID with --series, or use "
-            "`gpucad batch`."
-        )
-    for place, stack in enumerate(order[:MAX_SERIES_TRIED], 1):
+        raise _no_slices(frames)
+    wanted = stacks if series is None else named(stacks, series)
+    _check_one_study(wanted)
+
+    refusals: list[tuple[Stack, RefusedError]] = []
+    tried: Counter[bool] = Counter()
+    for place, stack in enumerate(ranked(wanted, purpose), 1):
+        if tried[is_derived(stack.tags)] == MAX_SERIES_TRIED:
+            continue
+        _check_whole(stack, damaged)
+        try:
+            grid = _usable_grid(stack, purpose)
+        except RefusedError as refusal:
+            refusals.append((stack, refusal))
+            continue
+        flags = [*flags_of(stack, purpose), *_passed_over(refusals, damaged)]
         why = "asked for" if series else "the only one" if len(stacks) == 1 else f"choice {place} of {len(stacks)}"
-        yield _read_stack(stack, damaged, str(path), f"{describe(stack)}: {why}")
+        yield _read(stack.tags, grid, str(path), f"{describe(stack)}: {why}", flags)
+        tried[is_derived(stack.tags)] += 1
+    if not tried:
+        raise refusals[0][1]

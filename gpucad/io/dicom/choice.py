@@ -5,13 +5,36 @@ import re
 import numpy as np
 
 from gpucad.errors import RefusedError
-from gpucad.io.dicom.stacks import Stack
+from gpucad.io.dicom.content import (
+    MATERIAL_REMOVED,
+    has_contrast,
+    is_capture,
+    is_derived,
+    is_lossy,
+    is_monoenergetic,
+    is_subtraction,
+    kev,
+    signs,
+    why_unfit,
+)
+from gpucad.io.dicom.stack import FEW_SLICES, MIN_HEART_LENGTH_MM, Stack
+from gpucad.scan import STANDARD_KV, THICK_MM
 
-MIN_HEART_LENGTH_MM = 60
 DIASTOLE_PERCENT = 72
+UNKNOWN_PHASE_ERROR = 15
+"""A series with no phase comes after those in diastole, and before those in systole."""
+SCORING_MM, TOO_THICK_MM = 3, 5.01
+ADJOINING_SHARE = 0.85
+"""Slices thinner than this share of their increment have gaps between them. It allows for a tilted gantry."""
+LIKE_120_KV_KEV, NEAR_KEV = 70, 5
+"""Calcium is about as bright at this energy as at 120 kV."""
+MIN_VESSEL_SLICES, THICK_FOR_VESSELS_MM = 16, 2.5
 # Siemens kernels carry a sharpness number; the other makers' have names or letters.
 SHARP_KERNEL = re.compile(r"^[A-Z][a-z]?[5-9]\d|LUNG|BONE|EDGE|SHARP|^FC(3|5|8)\d|^(D|E|L|Y[A-F])$")
-NO_AGENT = ("", "no", "none", "n/a", "0")
+MADE_FOR_SCORING = re.compile(r"(?<![A-Z])(CA|CALC|CALCIUM|SMART)[\W_]?SC(OR|(?![A-Z]))|(?<![A-Z])CACS?(?![A-Z])")
+ANGIOGRAM = re.compile(r"TOF|ANGIO|[CM][TR]A\b|DSA")
+Rank = tuple[tuple[bool, ...], tuple[float, ...]]
+"""A stack's kind, and its faults from the gravest down. Less is better."""
 
 
 def cardiac_phase(stack: Stack) -> float | None:
@@ -24,8 +47,16 @@ def cardiac_phase(stack: Stack) -> float | None:
     return float(found[1] or found[2]) if found else None
 
 
-def _has_contrast(stack: Stack) -> bool:
-    return stack.tags["ContrastBolusAgent"].casefold() not in NO_AGENT
+def seen_share(stack: Stack) -> float:
+    """How much of the stack's length lies within its slices."""
+    is_gapped = stack.thickness_mm < ADJOINING_SHARE * stack.increment_mm
+    return stack.thickness_mm / stack.increment_mm if is_gapped else 1.0
+
+
+def kev_error(stack: Stack) -> float:
+    """How far a monoenergetic image is from the energy that scores as 120 kV does."""
+    stated = kev(stack.tags)
+    return NEAR_KEV * is_monoenergetic(stack.tags) if stated is None else abs(stated - LIKE_120_KV_KEV)
 
 
 def _is_axial(stack: Stack) -> bool:
@@ -33,30 +64,64 @@ def _is_axial(stack: Stack) -> bool:
 
 
 def _is_sharp(stack: Stack) -> bool:
-    return bool(SHARP_KERNEL.search(stack.tags["ConvolutionKernel"].split("\\")[0]))
+    kernels = (stack.tags[keyword].split("\\")[0] for keyword in ("ConvolutionKernel", "ConvolutionKernelGroup"))
+    return any(map(SHARP_KERNEL.search, kernels))
 
 
-def _calcium_rank(stack: Stack) -> tuple[float, ...]:
-    phase, increment = cardiac_phase(stack), stack.increment_mm
-    return (
-        stack.tags["Modality"] != "CT",
-        np.ptp(stack.heights) < MIN_HEART_LENGTH_MM,
-        not _is_axial(stack) or bool(re.search(r"\b(MIP|MINIP)\b", stack.tags["ImageType"])),
-        increment > 5.01,
-        _has_contrast(stack),
-        increment > 3.5,  # Thin slices can be averaged to 3 mm; thick ones cannot be undone.
+def _is_second_hand(stack: Stack) -> bool:
+    return is_derived(stack.tags) or is_capture(stack.tags)
+
+
+def _is_lossy(stack: Stack) -> bool:
+    return any(map(is_lossy, stack.frames))
+
+
+def _calcium_rank(stack: Stack) -> Rank:
+    tags, phase, increment = stack.tags, cardiac_phase(stack), stack.increment_mm
+    kind = (
+        tags["Modality"] != "CT",
+        stack.length_mm < MIN_HEART_LENGTH_MM,
+        not _is_axial(stack),
+        increment > TOO_THICK_MM,
+    )
+    return kind, (
+        has_contrast(tags),
+        max(kev_error(stack), NEAR_KEV),
+        stack.thickness_mm > TOO_THICK_MM,
+        _is_second_hand(stack),
+        # Thin slices can be averaged to 3 mm. Thick ones cannot be undone, nor gaps filled.
+        max(increment, stack.thickness_mm) > THICK_MM or seen_share(stack) < 1,
         _is_sharp(stack),
-        round(abs(increment - 3), 1),
-        15 if phase is None else abs(phase - DIASTOLE_PERCENT),
-        stack.tags.number("PixelSpacing"),
+        _is_lossy(stack),
+        not MADE_FOR_SCORING.search(tags["SeriesDescription"].upper()),
+        is_monoenergetic(tags),
+        round(abs(increment - SCORING_MM), 1),
+        round(abs(stack.thickness_mm - increment), 1),
+        kev_error(stack) if is_monoenergetic(tags) else abs(tags.number("KVP", STANDARD_KV) - STANDARD_KV),
+        UNKNOWN_PHASE_ERROR if phase is None else abs(phase - DIASTOLE_PERCENT),
+        tags.number("PixelSpacing"),
+        -round(stack.length_mm),
     )
 
 
-def _vessel_rank(stack: Stack) -> tuple[float, ...]:
-    is_plain_ct = stack.tags["Modality"] == "CT" and not _has_contrast(stack)
-    is_angiogram = re.search(r"TOF|ANGIO|[CM][TR]A\b|DSA", stack.tags["SeriesDescription"].upper())
-    voxel_mm3 = stack.increment_mm * np.prod(stack.tags.numbers("PixelSpacing"))
-    return len(stack.frames) < 16, not is_angiogram, is_plain_ct, round(voxel_mm3, 4), -len(stack.frames)
+def _vessel_rank(stack: Stack) -> Rank:
+    tags = stack.tags
+    is_plain_ct = tags["Modality"] == "CT" and not has_contrast(tags)
+    is_made_as_angiogram = tags["Modality"] != "CT" and is_subtraction(tags)  # Its originals may have no contrast.
+    depth_mm = max(stack.increment_mm, stack.thickness_mm)
+    voxel_mm3 = depth_mm * np.prod(tags.numbers("PixelSpacing"))
+    return (len(stack.frames) < MIN_VESSEL_SLICES,), (
+        tags["Modality"] == "SEG" or MATERIAL_REMOVED in signs(tags),  # What was taken out may be the iodine.
+        not ANGIOGRAM.search(tags["SeriesDescription"].upper()),
+        is_plain_ct,
+        depth_mm > THICK_FOR_VESSELS_MM,
+        _is_second_hand(stack) and not is_made_as_angiogram,
+        _is_lossy(stack),
+        round(voxel_mm3, 4),
+        not is_made_as_angiogram,
+        stack.increment_mm,
+        -len(stack.frames),
+    )
 
 
 def name_of(stack: Stack) -> str:
@@ -66,28 +131,42 @@ def name_of(stack: Stack) -> str:
 
 
 def describe(stack: Stack) -> str:
-    phase, kernel = cardiac_phase(stack), stack.tags["ConvolutionKernel"].split("\\")[0]
+    tags = stack.tags
+    phase, energy, kernel = cardiac_phase(stack), kev(tags), tags["ConvolutionKernel"].split("\\")[0]
     facts = [
         f"{len(stack.frames)} {'axial' if _is_axial(stack) else 'non-axial'} slices {stack.increment_mm:.3g} mm apart",
-        "contrast tag" if _has_contrast(stack) else "no contrast tag",
+        f"{stack.thickness_mm:.3g} mm thick" if abs(stack.thickness_mm - stack.increment_mm) > 0.05 else "",
+        "derived" if is_derived(tags) else "",
+        "lossy" if _is_lossy(stack) else "",
+        "" if energy is None else f"{energy:g} keV",
+        "contrast tag" if has_contrast(tags) else "no contrast tag",
         kernel and f"{'sharp' if _is_sharp(stack) else 'soft'} kernel {kernel}",
         "" if phase is None else f"phase {phase:g}%",
     ]
     return f"series {name_of(stack)} ({', '.join(filter(None, facts))})"
 
 
-def ranked(stacks: list[Stack], series: str | None, purpose: str) -> list[Stack]:
+def named(stacks: list[Stack], series: str) -> list[Stack]:
+    """The stacks that `--series` means."""
+    found = [
+        stack
+        for stack in stacks
+        if series.casefold() == stack.tags["SeriesDescription"].casefold()
+        or series in (name_of(stack), stack.tags["SeriesNumber"])
+        or any(series == frame.tags["SeriesInstanceUID"] for frame in stack.frames)
+    ]
+    if not found:
+        raise RefusedError(f"it has no series {series!r}. Choose from: {'; '.join(map(describe, stacks))}.")
+    return found
+
+
+def ranked(stacks: list[Stack], purpose: str) -> list[Stack]:
     """The stacks worth trying, best first. One of a worse kind than the best, such as a reformat, is left out."""
-    if series is not None:
-        named = [
-            stack
-            for stack in stacks
-            if series.casefold() == stack.tags["SeriesDescription"].casefold()
-            or series in (name_of(stack), stack.tags["SeriesInstanceUID"], stack.tags["SeriesNumber"])
-        ]
-        if not named:
-            raise RefusedError(f"it has no series {series!r}. Choose from: {'; '.join(map(describe, stacks))}.")
-        stacks = named
-    rank, kind = {"calcium": (_calcium_rank, 4), "vessels": (_vessel_rank, 1)}[purpose]
-    stacks = sorted(stacks, key=lambda s: (len(s.frames) < 2, rank(s), s.tags["SeriesInstanceUID"], s.phase))
-    return [stack for stack in stacks if rank(stack)[:kind] == rank(stacks[0])[:kind]]
+    rank = {"calcium": _calcium_rank, "vessels": _vessel_rank}[purpose]
+    ranks = {stack: rank(stack) for stack in stacks}
+    order = sorted(stacks, key=lambda s: (len(s.frames) < 2, ranks[s], s.tags["SeriesInstanceUID"], s.phase))
+    fit = [stack for stack in order if not why_unfit(stack.tags, purpose)]
+    if not fit or len(fit[0].frames) < FEW_SLICES <= len(order[0].frames):
+        advice = "Give the plain axial reconstruction" if purpose == "calcium" else "Give the slices it was made from"
+        raise RefusedError(f"series {name_of(order[0])} is {why_unfit(order[0].tags, purpose)}. {advice}.")
+    return [stack for stack in fit if ranks[stack][0] == ranks[fit[0]][0]]

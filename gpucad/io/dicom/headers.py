@@ -5,50 +5,25 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, BinaryIO
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import BinaryIO
 
-import numpy as np
-from pydicom import Dataset
-from pydicom.charset import convert_encodings, decode_bytes
-from pydicom.datadict import tag_for_keyword
-from pydicom.dataelem import RawDataElement
 from pydicom.filereader import read_partial
-from pydicom.tag import BaseTag
 from pydicom.uid import UID
 
 from gpucad.errors import AccessError, RefusedError
+from gpucad.io.dicom import codecs
+from gpucad.io.dicom.attributes import WANTED, attributes, attributes_by_frame
 from gpucad.io.dicom.files import Source
 from gpucad.io.dicom.identity import IDENTITY_TAGS, study_key
 
-PIXEL_DATA = 0x7FE00010
+FLOAT_PIXEL_DATA, PIXEL_DATA = 0x7FE00008, 0x7FE00010
 MAX_FRAMES = 100_000
-# The sequences of a multi-frame file's functional groups that hold what a single-frame file has at the top.
-GROUPS = (
-    "PlanePositionSequence", "PlaneOrientationSequence", "PixelMeasuresSequence", "PixelValueTransformationSequence",
-    "FrameContentSequence", "CardiacSynchronizationSequence", "CTXRayDetailsSequence", "CTReconstructionSequence",
-)  # fmt: skip
-PHASE_TAGS = (
-    "NominalPercentageOfCardiacPhase", "TemporalPositionIdentifier", "TemporalPositionIndex", "StackID", "TriggerTime",
-    "ScanOptions", "ImageComments", "ImageType", "ConvolutionKernel", "EchoNumbers", "AcquisitionNumber",
-)  # fmt: skip
-KEYWORDS = (
-    *PHASE_TAGS, *IDENTITY_TAGS, "StudyDate",
-    "SpecificCharacterSet", "SOPClassUID", "SOPInstanceUID", "Modality", "StudyInstanceUID",
-    "SeriesInstanceUID", "SeriesNumber", "SeriesDescription", "InstanceNumber", "ImagePositionPatient",
-    "ImageOrientationPatient", "PixelSpacing", "SliceThickness", "Rows", "Columns", "NumberOfFrames", "SamplesPerPixel",
-    "BitsAllocated", "BitsStored", "PixelRepresentation", "PixelPaddingValue", "PixelPaddingRangeLimit", "RescaleSlope",
-    "RescaleIntercept", "RescaleType", "KVP", "ContrastBolusAgent", "CalciumScoringMassFactorPatient",
-    "CalciumScoringMassFactorDevice", "SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence",
-)  # fmt: skip
-TAGS = {keyword: BaseTag(tag_for_keyword(keyword) or 0) for keyword in (*KEYWORDS, *GROUPS)}
-WANTED: list[BaseTag | int] = [TAGS[keyword] for keyword in KEYWORDS]
-BINARY = {
-    **dict.fromkeys(("Rows", "Columns", "SamplesPerPixel", "BitsAllocated", "BitsStored", "PixelRepresentation"), "u2"),
-    **dict.fromkeys(("PixelPaddingValue", "PixelPaddingRangeLimit"), "u2"),
-    **dict.fromkeys(("NominalPercentageOfCardiacPhase", "CalciumScoringMassFactorPatient"), "f4"),
-    "CalciumScoringMassFactorDevice": "f4",
-    "TemporalPositionIndex": "u4",
-}
+PREAMBLE_BYTES = 128
+OTHER_FORMATS = (b"\xff\xd8\xff", b"\x89PNG", b"%PDF", b"PK\x03\x04", b"\x1f\x8b")
+EXPORT_AGAIN = "Export the series uncompressed, or as JPEG-LS or JPEG 2000."
 
 
 @contextmanager
@@ -87,6 +62,15 @@ class Frame:
     study_key: str
     """Equal for the frames of one patient's study. It is a hash, and empty if nothing names a study or a patient."""
 
+    @cached_property
+    def position(self) -> tuple[float, ...]:
+        return self.tags.numbers("ImagePositionPatient")
+
+    @property
+    def number(self) -> float:
+        """Its place in the scanner's own count."""
+        return self.tags.number("InstanceNumber") + self.index
+
     @property
     def shape(self) -> tuple[int, int]:
         return int(self.tags.number("Rows")), int(self.tags.number("Columns"))
@@ -113,67 +97,82 @@ def refusal_for(source: Source, error: Exception) -> RefusedError | None:
     return None
 
 
-def _tags(dataset: Dataset) -> Tags:
-    """Convert raw values directly: pydicom's typed values cost more than parsing the file does."""
-    tags = Tags()
-    for keyword in KEYWORDS[:-2]:
-        element = dataset._dict.get(TAGS[keyword])
-        if element is None or element.value is None:
-            continue
-        value: Any = element.value
-        if isinstance(value, bytes) and keyword in BINARY:
-            order = ">" if isinstance(element, RawDataElement) and not element.is_little_endian else "<"
-            kind = np.dtype(order + BINARY[keyword])
-            value = np.frombuffer(value, kind, len(value) // kind.itemsize).tolist()
-        elif isinstance(value, bytes):
-            sets = dataset.get("SpecificCharacterSet") if not value.isascii() else None
-            value = decode_bytes(value, convert_encodings(sets), set()) if sets else value.decode("latin-1")
-        text = value if isinstance(value, str) else "\\".join(map(str, np.atleast_1d(value)))
-        if text := text.strip(" \0"):
-            tags[keyword] = text
-    return tags
+def folder_of(source: Source) -> Path:
+    return Path(source.path, source.member).parent
 
 
-def _group_tags(item: Dataset) -> Tags:
-    tags = Tags()
-    for keyword in GROUPS:
-        for inner in (item.get(keyword) or [])[:1]:
-            tags.update(_tags(inner))
-    return tags
+def unreadable_syntax(source: Source, syntax: str) -> RefusedError:
+    return RefusedError(
+        f"the file {source.name} is in the transfer syntax {UID(syntax).name}, which gpucad cannot decode. "
+        + EXPORT_AGAIN
+    )
+
+
+def _not_dicom(source: Source, head: bytes) -> Damaged:
+    """A file that is only named as DICOM. A failed download leaves a page of text."""
+    is_text = head.isascii() and b"".join(head.split()).decode().isprintable() and bool(head)
+    if is_text or head.startswith(OTHER_FORMATS):
+        cause = f"the file {source.name} is not DICOM, despite its name. Export it again, or remove it."
+        return Damaged(source, "", "", RefusedError(cause))
+    return Damaged(source, "", "")
+
+
+def _ends_after_header(file: BinaryIO) -> bool:
+    """Whether the file ends just where an element does, which one that was cut off seldom would."""
+    last_end = 0
+
+    def note(tag: int, vr: str | None, length: int) -> bool:
+        nonlocal last_end
+        last_end = file.tell() + length
+        return False
+
+    file.seek(0)
+    read_partial(file, note, force=True, specific_tags=[PIXEL_DATA])
+    return last_end == file.seek(0, 2)
+
+
+def _why_no_pixels(source: Source, file: BinaryIO, tags: Tags, syntax: str, stopped_at: int) -> RefusedError | None:
+    """None where the cause is damage."""
+    if FLOAT_PIXEL_DATA <= stopped_at < PIXEL_DATA:
+        cause = "holds floating-point pixel data, which gpucad does not read. Give the series as acquired"
+    elif tags["PixelDataProviderURL"]:
+        cause = "holds only a link to its pixel data. Export the series with its images"
+    elif tags["Modality"] and syntax not in codecs.READABLE:
+        return unreadable_syntax(source, syntax)
+    elif tags["PixelRepresentation"] and _ends_after_header(file):
+        cause = "holds a header and no pixel data. Export the series with its images"
+    else:
+        return None
+    return RefusedError(f"the file {source.name} {cause}.")
 
 
 def _frames(source: Source, file: BinaryIO) -> list[Frame] | Damaged:
-    head = file.read(132)
-    marked = head[128:] == b"DICM"
+    head = file.read(PREAMBLE_BYTES + 4)
+    marked = head[PREAMBLE_BYTES:] == b"DICM"
     if not marked and head[:2] not in (b"\x08\x00", b"\x02\x00"):  # Old files begin with a data element.
-        return Damaged(source, "", "") if source.name.lower().endswith(".dcm") else []
+        return _not_dicom(source, head) if source.name.lower().endswith(".dcm") else []
     file.seek(0)
-    pixels_at = 0
+    stopped_at = pixels_at = 0
 
     def at_pixels(tag: int, vr: str | None, length: int) -> bool:
-        nonlocal pixels_at
-        if int(tag) < PIXEL_DATA:
+        nonlocal stopped_at, pixels_at
+        if int(tag) < FLOAT_PIXEL_DATA:
             return False
-        pixels_at = file.tell() if int(tag) == PIXEL_DATA else 0
+        stopped_at, pixels_at = int(tag), file.tell()
         return True
 
     dataset = read_partial(file, at_pixels, force=True, specific_tags=WANTED)
-    tags = _tags(dataset)
+    tags = Tags(attributes(dataset))
     key = study_key(tags, {keyword: tags.pop(keyword, "") for keyword in IDENTITY_TAGS})
-    if not pixels_at:
-        kind = tags["SOPClassUID"] or dataset.file_meta.get("MediaStorageSOPClassUID", "")
-        is_image = "Image Storage" in UID(kind).name or (marked and not UID(kind).keyword and not tags["Modality"])
-        return Damaged(source, tags["StudyInstanceUID"], tags["SeriesInstanceUID"]) if is_image else []
-    syntax = str(dataset.file_meta.get("TransferSyntaxUID", ""))
-    per_frame = dataset.get("PerFrameFunctionalGroupsSequence") or []
-    if not per_frame:
-        return [Frame(source, 0, tags, syntax, pixels_at, key)]
-    for shared in (dataset.get("SharedFunctionalGroupsSequence") or [])[:1]:
-        tags.update(_group_tags(shared))
-    return [
-        Frame(source, index, Tags(tags | _group_tags(item)), syntax, pixels_at, key)
-        for index, item in enumerate(per_frame[:MAX_FRAMES])
-    ]
+    syntax = str(dataset.file_meta.get("TransferSyntaxUID") or codecs.UNSTATED)
+    if stopped_at != PIXEL_DATA:
+        kind = UID(tags["SOPClassUID"] or dataset.file_meta.get("MediaStorageSOPClassUID", ""))
+        if "Image Storage" not in kind.name and not (marked and not kind.keyword and not tags["Modality"]):
+            return []
+        refusal = _why_no_pixels(source, file, tags, syntax, stopped_at)
+        return Damaged(source, tags["StudyInstanceUID"], tags["SeriesInstanceUID"], refusal)
+    by_frame = [Tags(tags | own) for own in islice(attributes_by_frame(dataset), MAX_FRAMES)]
+    return [Frame(source, index, own, syntax, pixels_at, key) for index, own in enumerate(by_frame or [tags])]
 
 
 def read_headers(sources: list[Source]) -> tuple[list[Frame], list[Damaged]]:

@@ -3,45 +3,72 @@
 import hashlib
 from collections.abc import Sequence
 from itertools import groupby
+from typing import BinaryIO
 
 import numpy as np
 from pydicom import dcmread, uid
+from pydicom.encaps import generate_frames
 from pydicom.pixels import iter_pixels
 
 from gpucad.backends import HOST
 from gpucad.errors import RefusedError
 from gpucad.geometry import spans
 from gpucad.io.dicom import codecs
-from gpucad.io.dicom.headers import Frame, quietly, refusal_for
+from gpucad.io.dicom.headers import EXPORT_AGAIN, Frame, quietly, refusal_for, unreadable_syntax
 from gpucad.scan import AIR_HU
 
 PLAIN = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
+WHOLE_BITS = ("1", "8", "16", "32", "64")
 
 
 def pixel_digest(frame: Frame) -> bytes:
     return hashlib.sha256(read_pixels([frame]).data).digest()
 
 
+def check_readable(frames: Sequence[Frame]) -> None:
+    """Refuse frames that are whole, but in a form that cannot be decoded."""
+    for frame in frames:
+        if frame.syntax not in codecs.READABLE:
+            raise unreadable_syntax(frame.source, frame.syntax)
+        if (bits := frame.tags["BitsAllocated"]) not in WHOLE_BITS:
+            form = f"packs its pixels in {bits} bits" if bits else "does not say how many bits a pixel has"
+            raise RefusedError(f"the file {frame.source.name} {form}, so gpucad cannot decode it. {EXPORT_AGAIN}")
+
+
+def _decoded_here(frames: Sequence[Frame], file: BinaryIO) -> np.ndarray:
+    """Frames that are plain, which is the fast way, or in an encoding that pydicom lacks."""
+    first, tags = frames[0], frames[0].tags
+    bits = int(tags["BitsAllocated"])
+    kind = "i" if tags["PixelRepresentation"] == "1" else "u"
+    planes = np.empty((len(frames), *first.shape), f"<{kind}{bits // 8}")
+    if first.syntax in PLAIN:
+        for frame, plane in zip(frames, planes, strict=True):
+            file.seek(first.pixels_at + frame.index * plane.nbytes)
+            if file.readinto(plane) != plane.nbytes:  # type: ignore[attr-defined]
+                raise EOFError("its pixel data ends early")
+    else:
+        file.seek(first.pixels_at)
+        encoded = list(generate_frames(file, number_of_frames=int(tags.number("NumberOfFrames", 1))))
+        for frame, plane in zip(frames, planes, strict=True):
+            codecs.decode_into(plane, encoded[frame.index], first.syntax)
+    if spare := bits - int(tags.number("BitsStored", bits)):  # These bits may hold anything.
+        planes <<= spare
+        planes >>= spare
+    return planes
+
+
 def _stored_values(frames: Sequence[Frame]) -> list[np.ndarray]:
     """The stored values of some frames of one file."""
     first = frames[0]
-    signed = first.tags["PixelRepresentation"] == "1"
     with first.source.open() as file:
-        if first.syntax in PLAIN and first.tags["BitsAllocated"] == "16":
-            planes = np.empty((len(frames), *first.shape), "<i2" if signed else "<u2")
-            for frame, plane in zip(frames, planes, strict=True):
-                file.seek(first.pixels_at + frame.index * plane.nbytes)
-                if file.readinto(plane) != plane.nbytes:  # type: ignore[attr-defined]
-                    raise EOFError("its pixel data ends early")
-            if spare := 16 - int(first.tags.number("BitsStored", 16)):  # These bits may hold anything.
-                planes <<= spare
-                planes >>= spare
-            return list(planes)
+        if first.syntax in codecs.UNKNOWN_TO_PYDICOM or (first.syntax in PLAIN and first.tags["BitsAllocated"] == "16"):
+            return list(_decoded_here(frames, file))
         dataset = dcmread(file, force=True)
     if "PixelData" not in dataset:
         raise EOFError("its pixel data ends early")
     if not first.syntax:
         dataset.file_meta.TransferSyntaxUID = PLAIN[not dataset.original_encoding[0]]
+    dataset.setdefault("PhotometricInterpretation", "MONOCHROME2")  # pydicom wants it, and no value depends on it.
     plugin = codecs.NAME if codecs.is_available(first.syntax) else ""
     return list(iter_pixels(dataset, indices=[frame.index for frame in frames], decoding_plugin=plugin))
 

@@ -1,117 +1,108 @@
-"""Sorting frames into stacks: parallel slices, each position once."""
+"""Sorting a study's frames into stacks: by series, then by grid, then into volumes."""
 
-from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Callable, Hashable, Iterator
+from dataclasses import replace
 
 import numpy as np
 
-from gpucad.errors import RefusedError
-from gpucad.io.dicom.headers import PHASE_TAGS, Frame, Tags
-from gpucad.io.dicom.pixels import pixel_digest
-from gpucad.scan import check_size
+from gpucad.io.dicom.content import SCREEN_SAVE, is_capture, is_localiser, signs
+from gpucad.io.dicom.headers import Frame, folder_of
+from gpucad.io.dicom.repeats import volumes_of
+from gpucad.io.dicom.stack import Stack, grouped, in_height_order
+from gpucad.io.dicom.strays import usable_parts
 
-SAME_POSITION_MM = 0.01
-MAX_MISSING_SHARE = 0.1
-
-
-def grouped(frames: Iterable[Frame], key: Callable[[Frame], Hashable]) -> list[list[Frame]]:
-    groups = defaultdict(list)
-    for frame in frames:
-        groups[key(frame)].append(frame)
-    return list(groups.values())
-
-
-def _normal(frame: Frame) -> np.ndarray:
-    normal = np.cross(*np.reshape(frame.tags.numbers("ImageOrientationPatient"), (2, 3)))
-    return normal / np.linalg.norm(normal)
+LIKENESS_TAGS = (
+    "Modality", "SeriesDescription", "ImageType", "ConvolutionKernel", "SliceThickness", "KVP", "Rows", "Columns",
+    "ContrastBolusAgent", "PatientSex",
+)  # fmt: skip
+"""These agree among the slices of a series whose UID does not."""
+LOCALISER, SCREENSHOT = "a localiser", "a screen save"
+SAME_GRID = 1e-3
+"""Allows for rounding that varies by slice, in pixel sizes and direction cosines."""
 
 
-def _positions(frames: list[Frame]) -> np.ndarray:
-    return np.array([frame.tags.numbers("ImagePositionPatient") for frame in frames])
-
-
-@dataclass(frozen=True, eq=False)
-class Stack:
-    frames: list[Frame]
-    """In rising order along the normal."""
-    phase: int = 0
-    """Counts from 1 where a series holds several volumes."""
-
-    @property
-    def tags(self) -> Tags:
-        return self.frames[len(self.frames) // 2].tags
-
-    @cached_property
-    def normal(self) -> np.ndarray:
-        return _normal(self.frames[0])
-
-    @cached_property
-    def heights(self) -> np.ndarray:
-        return _positions(self.frames) @ self.normal
-
-    @cached_property
-    def increment_mm(self) -> float:
-        """The usual distance between slices: the lower median, which a missing slice cannot raise."""
-        steps = np.sort(np.diff(self.heights))
-        return float(steps[(len(steps) - 1) // 2]) if len(steps) else 0.0
-
-    def geometry(self) -> tuple[np.ndarray, np.ndarray]:
-        """The affine, sheared if the gantry was tilted, and each frame's index along axis 0."""
-        count, positions = len(self.frames), _positions(self.frames)
-        if count == 1:
-            raise RefusedError("it holds a single slice, not a volume. Give the folder of the whole series.")
-        steps = np.diff(self.heights)
-        if steps.min() < SAME_POSITION_MM:
-            raise RefusedError(
-                f"it is not a volume: different images share the position z = {positions[steps.argmin(), 2]:.1f} mm. "
-                "Give a series with one image at each position."
-            )
-        index = np.cumsum([0, *np.maximum(np.rint(steps / self.increment_mm), 1)]).astype(int)
-        missing = int(index[-1]) + 1 - count
-        worst = int(np.abs(steps - self.increment_mm).argmax())
-        where = f"between z = {positions[worst, 2]:.1f} and {positions[worst + 1, 2]:.1f} mm"
-        step = (positions[-1] - positions[0]) / index[-1]
-        stray = np.linalg.norm(positions[0] + index[:, None] * step - positions, axis=1)
-        if missing > MAX_MISSING_SHARE * count:
-            raise RefusedError(
-                f"{missing} {'slice is' if missing == 1 else 'slices are'} missing: there is a gap of "
-                f"{steps[worst]:.4g} mm {where}, in slices {self.increment_mm:.4g} mm apart. Export the whole series."
-            )
-        if stray.max() > max(0.2 * self.increment_mm, 0.06):
-            raise RefusedError(
-                f"the slices are unevenly placed: {steps[worst]:.4g} mm apart {where}, and {self.increment_mm:.4g} mm "
-                "elsewhere. Give a reconstruction with one increment."
-            )
-        check_size((int(index[-1]) + 1, *self.frames[0].shape))
-        along_row, down_column = np.reshape(self.tags.numbers("ImageOrientationPatient"), (2, 3))
-        between_rows, between_columns = self.tags.numbers("PixelSpacing")
-        affine = np.eye(4)
-        affine[:3] = np.column_stack([step, down_column * between_rows, along_row * between_columns, positions[0]])
-        return affine, index
-
-
-def _is_slice(frame: Frame) -> bool:
+def why_no_slice(frame: Frame) -> str | None:
+    """What the frame is instead, if it cannot be a slice of a volume."""
     tags = frame.tags
     cosines, spacing = tags.numbers("ImageOrientationPatient"), tags.numbers("PixelSpacing")
-    if (len(cosines), len(spacing), len(tags.numbers("ImagePositionPatient"))) != (6, 2, 3):
+    if is_localiser(tags):
+        return LOCALISER
+    if SCREEN_SAVE in signs(tags):
+        return SCREENSHOT
+    if len(frame.position) != 3:
+        return SCREENSHOT if is_capture(tags) else "an image with no position"
+    if tags.number("SamplesPerPixel", 1) != 1:
+        return "a colour image"
+    if len(spacing) != 2 or min(spacing) <= 0:
+        return "an image with no pixel size"
+    if len(cosines) != 6 or not _are_square(cosines):
+        return "an image with no valid orientation"
+    return None
+
+
+def _are_square(cosines: tuple[float, ...]) -> bool:
+    lengths, overlap = sum(c * c for c in cosines), sum(cosines[i] * cosines[i + 3] for i in range(3))
+    return abs(lengths - 2) < 0.1 and abs(overlap) < 0.1
+
+
+def _without_copied_files(frames: list[Frame]) -> list[Frame]:
+    def identity(frame: Frame) -> Hashable:
+        return frame.tags["SOPInstanceUID"] or frame.source, frame.index
+
+    kept = []
+    for same in grouped(frames, identity):  # An anonymiser may have given different images one UID.
+        kept += same if len(same) == 1 else [copies[0] for copies in grouped(same, lambda f: tuple(f.tags.items()))]
+    return kept
+
+
+def _likeness(frame: Frame) -> Hashable:
+    return frame.study_key, *(frame.tags[keyword] for keyword in LIKENESS_TAGS)
+
+
+def _regrouped(loners: list[Frame]) -> list[list[Frame]]:
+    """The series of frames that each have a series UID of their own."""
+    clues: tuple[Callable[[Frame], Hashable], ...] = (
+        lambda frame: frame.tags["SeriesNumber"],
+        lambda frame: frame.tags["FrameOfReferenceUID"],
+        lambda frame: folder_of(frame.source),
+    )
+    groups = grouped(loners, _likeness)
+    for clue in clues:
+        parted = []
+        for group in groups:
+            parts = grouped(group, clue)
+            parted += parts if len(parts) <= len(group) / 2 else [group]  # It too may be new on each slice.
+        groups = parted
+    return groups
+
+
+def _are_one_volume(frames: list[Frame]) -> bool:
+    if any(map(why_no_slice, frames)) or len(_parallel(frames)) > 1:
         return False
-    square = (
-        abs(sum(c * c for c in cosines) - 2) < 0.1 and abs(sum(cosines[i] * cosines[i + 3] for i in range(3))) < 0.1
-    )
-    return (
-        square and min(spacing) > 0 and "LOCALIZER" not in tags["ImageType"] and tags.number("SamplesPerPixel", 1) == 1
-    )
+    return Stack(in_height_order(frames)).is_sound
+
+
+def _series(frames: list[Frame]) -> Iterator[list[Frame]]:
+    """By UID, except where an anonymiser or exporter gave one to each slice or slab, or removed it."""
+    by_uid = grouped(frames, lambda f: (f.study_key, f.tags["SeriesInstanceUID"] or (f.tags["SeriesNumber"],)))
+    pieces = [series for series in by_uid if len(series) > 1]
+    pieces += _regrouped([series[0] for series in by_uid if len(series) == 1])
+    piece_of = {piece[0]: piece for piece in pieces}
+    for firsts in grouped(piece_of, lambda f: (_likeness(f), f.tags["SeriesNumber"], f.tags["FrameOfReferenceUID"])):
+        joined = [frame for first in firsts for frame in piece_of[first]]
+        if len(firsts) > 1 and _are_one_volume(joined):
+            yield joined
+        else:
+            yield from (piece_of[first] for first in firsts)
 
 
 def _parallel(frames: list[Frame]) -> list[list[Frame]]:
-    """Groups with one matrix, pixel size and orientation, allowing for rounding that varies by slice."""
+    """Groups with one matrix, pixel size and orientation."""
     groups: list[tuple[np.ndarray, list[Frame]]] = []
     for same in grouped(frames, lambda f: (f.shape, f.tags["PixelSpacing"], f.tags["ImageOrientationPatient"])):
         tags = same[0].tags
         grid = np.array([*same[0].shape, *tags.numbers("PixelSpacing"), *tags.numbers("ImageOrientationPatient")])
-        match = next((members for known, members in groups if np.abs(known - grid).max() < 1e-3), None)
+        match = next((members for known, members in groups if np.abs(known - grid).max() < SAME_GRID), None)
         if match is None:
             groups.append((grid, same))
         else:
@@ -119,45 +110,19 @@ def _parallel(frames: list[Frame]) -> list[list[Frame]]:
     return [members for _, members in groups]
 
 
-def _by_position(frames: list[Frame]) -> list[list[Frame]]:
-    heights = _positions(frames) @ _normal(frames[0])
-    order = np.argsort(heights, kind="stable")
-    breaks = np.flatnonzero(np.diff(heights[order]) >= SAME_POSITION_MM) + 1
-    return [[frames[i] for i in part] for part in np.split(order, breaks)]
-
-
-def _volumes(frames: list[Frame]) -> list[list[Frame]]:
-    """Part frames whose positions repeat into phases, and drop copies."""
-    places = _by_position(frames)
-    if len(places) == len(frames):
-        return [[frame for (frame,) in places]]
-    for keyword in PHASE_TAGS:
-        parts = [_by_position(part) for part in grouped(frames, lambda frame, k=keyword: frame.tags[k])]  # type: ignore[misc]
-        if all(len(part) > max(len(places) / 2, 1) and max(map(len, part)) == 1 for part in parts):
-            return [[frame for (frame,) in part] for part in parts]
-    places = [[copies[0] for copies in grouped(place, pixel_digest)] if len(place) > 1 else place for place in places]
-    if len(places) > 1 and len(set(map(len, places))) == 1:
-        in_order = [
-            sorted(place, key=lambda frame: (frame.tags.number("InstanceNumber"), frame.index)) for place in places
-        ]
-        return [list(phase) for phase in zip(*in_order, strict=True)]
-    return [[frame for place in places for frame in place]]
+def _stacks_of_series(series: list[Frame]) -> Iterator[Stack]:
+    series = _without_copied_files(series)
+    slices = [frame for frame in series if not why_no_slice(frame)]
+    for same_content in grouped(slices, lambda frame: (is_capture(frame.tags), *signs(frame.tags))):
+        for parallel in _parallel(same_content):
+            volumes, repeats = volumes_of(parallel)
+            stacks = [part for volume in volumes for part in usable_parts(Stack(volume, left_out=repeats))]
+            alike = set(parallel)
+            unlike = [frame for frame in series if frame not in alike]
+            for phase, stack in enumerate(stacks, 1):
+                yield replace(stack, phase=phase * (len(stacks) > 1), unlike=unlike)
 
 
 def stacks_of(frames: list[Frame]) -> list[Stack]:
-    """Every stack among a study's frames. Localisers, screenshots and copies of a file are left out."""
-    copies = grouped(
-        filter(_is_slice, frames),
-        lambda f: (
-            f.tags["SeriesInstanceUID"],
-            f.tags["SOPInstanceUID"] or f.source,
-            f.tags["ImagePositionPatient"],
-            f.index,
-        ),
-    )
-    stacks = []
-    for series in grouped((same[0] for same in copies), lambda frame: frame.tags["SeriesInstanceUID"]):
-        for parallel in _parallel(series):
-            volumes = _volumes(parallel)
-            stacks += [Stack(volume, phase * (len(volumes) > 1)) for phase, volume in enumerate(volumes, 1)]
-    return stacks
+    """Every stack among a study's frames. Localisers, screen saves and copies of a file are left out."""
+    return [stack for series in _series(frames) for stack in _stacks_of_series(series)]

@@ -1,0 +1,53 @@
+"""Flags for what a series' headers say that bears on its result."""
+
+from collections.abc import Iterator
+
+from gpucad.flag import Flag
+from gpucad.io.dicom.choice import LIKE_120_KV_KEV, NEAR_KEV, TOO_THICK_MM, kev_error, seen_share
+from gpucad.io.dicom.content import is_derived, is_lossy, is_monoenergetic, kev
+from gpucad.io.dicom.stack import Stack
+from gpucad.io.dicom.stacks import LOCALISER, SCREENSHOT, why_no_slice
+from gpucad.scan import THICK_MM
+
+HALF_SEEN = 0.5
+
+
+def _left_out(stack: Stack) -> Iterator[Flag]:
+    unplaced = [frame for frame in stack.unlike if why_no_slice(frame) not in (None, LOCALISER, SCREENSHOT)]
+    if frames := [*stack.left_out, *unplaced]:
+        yield Flag(
+            "slices_left_out",
+            f"{len(frames)} image(s) of the series, such as {frames[0].source.name}, were left out: they repeat a "
+            "level, lie apart from the rest, or have no place.",
+        )
+
+
+def _of_thickness(stack: Stack, purpose: str) -> Iterator[Flag]:
+    sizes = f"Slices are {stack.thickness_mm:.3g} mm thick and {stack.increment_mm:.3g} mm apart"
+    if (share := seen_share(stack)) < 1:
+        message = f"{sizes}, so what lies between them is unseen."
+        yield Flag("gaps_between_slices", message, review=share <= HALF_SEEN)
+    elif purpose == "calcium" and stack.thickness_mm > max(THICK_MM, round(stack.increment_mm, 2)):
+        message = f"{sizes}, not 3 mm. Small lesions are blurred away."
+        yield Flag("thick_slices", message, review=stack.thickness_mm > TOO_THICK_MM)
+
+
+def _of_energy(stack: Stack) -> Iterator[Flag]:
+    if is_monoenergetic(stack.tags):
+        energy = "an unstated energy" if (stated := kev(stack.tags)) is None else f"{stated:g} keV"
+        message = (
+            f"The images are monoenergetic, at {energy}. The threshold and weights suit about {LIKE_120_KV_KEV} keV: "
+            "calcium scores higher below it, and lower above."
+        )
+        yield Flag("monoenergetic", message, review=stated is None or kev_error(stack) > NEAR_KEV)
+
+
+def flags_of(stack: Stack, purpose: str) -> Iterator[Flag]:
+    yield from _left_out(stack)
+    yield from _of_thickness(stack, purpose)
+    if any(map(is_lossy, stack.frames)):
+        yield Flag("lossy_compression", "The images were compressed with loss, which changes small, bright details.")
+    if purpose == "calcium":
+        yield from _of_energy(stack)
+        if is_derived(stack.tags):
+            yield Flag("derived_series", "The series was made from other images, and may be smoother than they are.")
