@@ -154,7 +154,9 @@ IMPERFECT = {
         **dict.fromkeys(("StudyInstanceUID", "PatientName", "PatientID", "PatientBirthDate", "StudyDate", "StudyID")),
     ),
     "no frame of reference or series": lambda scan: each(slices(scan), FrameOfReferenceUID=None, SeriesInstanceUID=""),
-    "a frame of reference for each slice": lambda scan: each(slices(scan), FrameOfReferenceUID=lambda k: f"2.25.2{k}"),
+    "a series and a frame of reference for each slice": lambda scan: each(
+        slices(scan), SeriesInstanceUID=lambda k: f"2.25.1{k}", FrameOfReferenceUID=lambda k: f"2.25.2{k}"
+    ),
     "several enhanced files": lambda scan: in_three_files(slices(scan)),
     "legacy converted": lambda scan: with_geometry_in_each_frame(slices(scan)),
     "one UID for all files": lambda scan: each(slices(scan), SOPInstanceUID="2.25.7"),
