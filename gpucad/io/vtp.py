@@ -4,16 +4,34 @@ import base64
 import math
 from itertools import pairwise
 from pathlib import Path
+from typing import Literal
 from xml.etree import ElementTree
 
 import numpy as np
 
+from gpucad.io.polygons import triangles_of
+
+MAX_ARRAY_BYTES = 4 << 30
+"""Past what a file within the size limit unpacks to. A damaged header can claim far more."""
+
 
 def _decompress(compressor: str, block: bytes, size: int) -> bytes:
-    import imagecodecs
+    """One block, read to its checksum where the format has one: LZ4 has none."""
+    codec = compressor.removeprefix("vtk").removesuffix("DataCompressor")
+    if codec == "LZ4":
+        import imagecodecs
 
-    codec = compressor.removeprefix("vtk").removesuffix("DataCompressor").lower()  # zlib, lz4 or lzma
-    return bytes(getattr(imagecodecs, f"{codec}_decode")(block, out=size))
+        content, is_whole = bytes(imagecodecs.lz4_decode(block, out=size)), True
+    else:
+        import lzma
+
+        from isal import isal_zlib
+
+        stream = isal_zlib.decompressobj() if codec == "ZLib" else lzma.LZMADecompressor()
+        content, is_whole = stream.decompress(block, size + 1), stream.eof
+    if not is_whole or len(content) != size:
+        raise ValueError("a compressed block is not whole")
+    return content
 
 
 class _Reader:
@@ -23,11 +41,12 @@ class _Reader:
         attributes, _, self.appended = tail.partition(b"_")
         self.raw = b"raw" in attributes
         self.root = ElementTree.fromstring(head + b"</VTKFile>" * bool(found))
-        self.order = ">" if self.root.get("byte_order") == "BigEndian" else "<"
+        self.order: Literal["<", ">"] = ">" if self.root.get("byte_order") == "BigEndian" else "<"
         self.size = self._dtype(self.root.get("header_type", "UInt32"))
 
     def _dtype(self, name: str) -> np.dtype:
-        return np.dtype(self.order + np.dtype(name.lower()).str[1:])
+        """A string is stored as its bytes, with a zero after them."""
+        return np.dtype("uint8" if name == "String" else name.lower()).newbyteorder(self.order)
 
     def _binary(self, data: bytes, raw: bool) -> bytes:
         def span(count: int) -> int:
@@ -35,15 +54,23 @@ class _Reader:
 
         def read(start: int, count: int) -> bytes:
             part = data[start : start + span(count)]
-            return (part if raw else base64.b64decode(part))[:count]
+            content = part if raw else base64.b64decode(part)
+            if len(content) < count:
+                raise ValueError("an array is cut off")
+            return content[:count]
 
         word = self.size.itemsize
         first = int(np.frombuffer(read(0, word), self.size)[0])
         if not (compressor := self.root.get("compressor")):
             return read(0, word + first)[word:]
-        _, block_size, _, *sizes = np.frombuffer(read(0, word * (3 + first)), self.size).tolist()
-        blocks, ends = read(span(word * (3 + first)), sum(sizes)), np.cumsum([0, *sizes]).tolist()
-        return b"".join(_decompress(compressor, blocks[a:b], block_size) for a, b in pairwise(ends))
+        _, block_size, last_size, *packed = np.frombuffer(read(0, word * (3 + first)), self.size).tolist()
+        sizes = [block_size] * (first - 1) + [last_size or block_size] * bool(first)
+        if sum(sizes) > MAX_ARRAY_BYTES:
+            raise ValueError("an array's header is damaged")
+        blocks, ends = read(span(word * (3 + first)), sum(packed)), np.cumsum([0, *packed]).tolist()
+        return b"".join(
+            _decompress(compressor, blocks[a:b], size) for (a, b), size in zip(pairwise(ends), sizes, strict=True)
+        )
 
     def array(self, parent: ElementTree.Element, path: str) -> np.ndarray:
         element = parent.find(path)
@@ -57,27 +84,28 @@ class _Reader:
         return np.frombuffer(self._binary((element.text or "").strip().encode(), raw=False), dtype)
 
 
-def read_vtp(path: Path) -> tuple[np.ndarray, np.ndarray]:
-    """Points, and the triangles of the polygons and strips."""
+def _check_count(piece: ElementTree.Element, kind: str, count: int) -> None:
+    if int(piece.get(f"NumberOf{kind}", count)) != count:
+        raise ValueError(f"the {kind} are not as many as the file says")
+
+
+def read_vtp(path: Path) -> tuple[np.ndarray, np.ndarray, bytes]:
+    """Points, the triangles of the polygons and strips, and any SPACE field in the form `SPACE=RAS`."""
     reader, triangles = _Reader(path.read_bytes()), []
     points: list[np.ndarray] = []
     for piece in reader.root.iter("Piece"):
         base = sum(map(len, points))
         points.append(reader.array(piece, "Points/DataArray").reshape(-1, 3).astype(np.float64))
+        _check_count(piece, "Points", len(points[-1]))
         for kind in ("Polys", "Strips"):
             corners, ends = (
                 reader.array(piece, f"{kind}/DataArray[@Name='{name}']").astype(int)
                 for name in ("connectivity", "offsets")
             )
-            counts = np.diff(ends, prepend=0)
-            first = np.repeat(ends - counts, counts)
-            last = np.flatnonzero(np.arange(len(first)) - first >= 2)
-            fans = np.stack([first[last] if kind == "Polys" else last - 2, last - 1, last], axis=1)
-            if kind == "Strips":
-                odd = (last - first[last]) % 2 == 1
-                fans[odd] = fans[odd, ::-1]
-            triangles.append(base + corners[fans])
-    return np.vstack(points), np.vstack(triangles)
+            _check_count(piece, kind, len(ends))
+            triangles.append(base + triangles_of(corners, ends, strips=kind == "Strips"))
+    space = reader.array(reader.root, "PolyData/FieldData/*[@Name='SPACE']")
+    return np.vstack(points), np.vstack(triangles), b"SPACE=" + space.tobytes()
 
 
 def _array(name: str, values: np.ndarray) -> str:

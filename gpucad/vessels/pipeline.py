@@ -22,6 +22,7 @@ from gpucad.vessels.lumen.voxelise import MM_PER_UNIT, rasterise
 from gpucad.vessels.model import VesselModel, load_model
 from gpucad.vessels.result import Detail, VesselResult
 from gpucad.vessels.tree import Tree, measure_tree
+from gpucad.vessels.units import refuse_centimetres, unit_name
 
 FEW_RELIABLE, COARSE_VOXELS = 0.35, 3.0
 
@@ -47,7 +48,10 @@ def tree_of(
         raise RefusedError(
             f"the slice at z = {z:.1f} mm is missing, and could hide or mimic a stenosis. Export the whole series."
         )
-    return scan, measure_tree(scan.canonical(), backend, kind, threshold, roots)
+    tree = measure_tree(scan.canonical(), backend, kind, threshold, roots)
+    if isinstance(source, Mesh) and units is None and source.mm_per_unit is None:
+        refuse_centimetres(tree)
+    return scan, tree
 
 
 def _flags(tree: Tree, evidence: Evidence, findings: list[Finding]) -> Iterator[Flag]:
@@ -95,7 +99,7 @@ def _analyze(
         "series_uid": scan.info.series_uid,
         "series_choice": scan.info.series_choice,
         "kind": tree.image.kind,
-        "units": options["units"] or "mm",
+        "units": options["units"] or unit_name(source),
         "threshold": tree.threshold,
         "voxel_mm": scan.spacing_mm[::-1].round(4).tolist(),
     }
@@ -123,7 +127,8 @@ def analyze_vessels(
         roots: Points near the inlets, each [x, y, z] in LPS millimetres. Each replaces the roots found in its piece.
         threshold: The least value of the lumen, in the scan's own values. By default it is found from the tubes.
         kind: "volume" or "mask", where the guess from the values is wrong.
-        units: "mm", "cm" or "m": the unit of the input's coordinates. By default millimetres.
+        units: "mm", "cm" or "m": the unit of the input's coordinates. By default the one that its file states, or
+            millimetres; a surface that could be in another is refused.
         series: The UID, number or description of a DICOM series. By default the best that holds vessels.
 
     Raises:

@@ -5,51 +5,30 @@ import numpy as np
 from gpucad.backends.tables import run_voxels
 from gpucad.errors import RefusedError
 from gpucad.geometry import norm
-from gpucad.graphs import components
 from gpucad.io.meshes import Mesh
 from gpucad.scan import Scan, ScanInfo, axial_affine, check_size
+from gpucad.vessels.lumen.mending import closed, single_sided, welded
 
 FULL = 1000
 SUBSAMPLES = 2
 MM_PER_UNIT = {"mm": 1.0, "cm": 10.0, "m": 1000.0}
 MIN_EXTENT_MM, MIN_RADIUS_MM, MAX_EXTENT_MM = 20.0, 0.25, 2500.0
+MAX_EXTENT_M = 1.5
+"""A surface that is fewer units across is more likely a body's vessels in metres than a small one in centimetres."""
 MAX_RASTER_VOXELS = 400_000_000
 
 
-def _welded(mesh: Mesh) -> tuple[np.ndarray, np.ndarray]:
-    """STL repeats every vertex for each of its triangles."""
-    low, high = mesh.vertices.min(axis=0), mesh.vertices.max(axis=0)
-    keys = np.rint((mesh.vertices - low) * (2**20 / max((high - low).max(), 1e-30))).astype(np.int64) @ [
-        1 << 42,
-        1 << 21,
-        1,
-    ]
-    _, first, vertex = np.unique(keys, return_index=True, return_inverse=True)
-    faces = vertex[mesh.faces]
-    return mesh.vertices[first], faces[np.all(faces != np.roll(faces, 1, axis=1), axis=1)]
-
-
-def _closed(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Triangle corners, with a fan over each open end, and whether the triangles all turn the same way."""
-    a, b = faces.ravel(), np.roll(faces, -1, axis=1).ravel()
-    _, edge, uses = np.unique(
-        np.minimum(a, b) * len(vertices) + np.maximum(a, b), return_inverse=True, return_counts=True
-    )
-    consistent = not np.any(np.bincount(edge, np.sign(a - b))[uses == 2])
-    a, b = a[uses[edge] == 1], b[uses[edge] == 1]
-    rim = np.unique(components(len(vertices), a, b)[1][a], return_inverse=True)[1]
-    middles = np.stack(
-        [np.bincount(rim, column) / np.bincount(rim) for column in (vertices[a] + vertices[b]).T / 2], axis=1
-    )
-    return np.vstack([vertices[faces], np.stack([vertices[b], vertices[a], middles[rim]], axis=1)]), consistent
+def _bounds(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One axis at a time, which NumPy reduces several times faster than rows of three."""
+    axes = corners.reshape(-1, 3).T
+    return np.array([axis.min() for axis in axes]), np.array([axis.max() for axis in axes])
 
 
 def _crossings(corners: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Where lines along x, at whole y and z, pass through triangles: the line, x, and which way the triangle faces."""
-    low, high = (
-        np.ceil(corners[..., 1:].min(axis=1)).astype(int),
-        np.floor(corners[..., 1:].max(axis=1)).astype(int) + 1,
-    )
+    a, b, c = corners[..., 1:].transpose(1, 0, 2)
+    low = np.ceil(np.minimum(np.minimum(a, b), c)).astype(int)
+    high = np.floor(np.maximum(np.maximum(a, b), c)).astype(int) + 1
     sides = high - low
     count = sides.prod(axis=1)
     face, k = np.repeat(np.arange(len(corners)), count), run_voxels(0 * count, count)
@@ -66,8 +45,9 @@ def _crossings(corners: np.ndarray, rows: int) -> tuple[np.ndarray, np.ndarray, 
 
 
 def _fill(corners: np.ndarray, consistent: bool, spacing: np.ndarray, margin: int) -> Scan:
-    origin = corners.min(axis=(0, 1)) - margin * spacing
-    shape = tuple((np.ceil((corners.max(axis=(0, 1)) - origin) / spacing).astype(int) + margin + 1)[::-1].tolist())
+    low, high = _bounds(corners)
+    origin = low - margin * spacing
+    shape = tuple((np.ceil((high - origin) / spacing).astype(int) + margin + 1)[::-1].tolist())
     check_size(shape)
     # The odd shift keeps lines off the edges and corners of a mesh that was made on a grid.
     placed = ((corners - origin) / spacing + 0.5) * [1, SUBSAMPLES, SUBSAMPLES] - [0, 0.50013717, 0.50029173]
@@ -89,15 +69,24 @@ def _fill(corners: np.ndarray, consistent: bool, spacing: np.ndarray, margin: in
     return Scan(volume, axial_affine(spacing[::-1], origin))
 
 
+def unclear_unit(units: str | None, extent_mm: float, width_mm: float, guess: str) -> RefusedError:
+    return RefusedError(
+        f"in {units or 'mm'}, the surface is {extent_mm:.3g} mm across with vessels {width_mm:.2g} mm wide: its unit "
+        f"is unclear ({guess}). Say which with --units mm, cm or m."
+    )
+
+
 def rasterise(
     mesh: Mesh, units: str | None = None, spacing_xyz: tuple[float, ...] | None = None, margin: int = 4
 ) -> Scan:
     """Open ends are capped. Voxels are a fraction of the mean radius unless `spacing_xyz` says otherwise."""
-    vertices, faces = _welded(mesh)
+    stated = MM_PER_UNIT[units] if units else mesh.mm_per_unit
+    vertices, faces = welded(mesh)
     if not len(faces):
         raise RefusedError("the surface has no area. Export the triangles again.")
-    corners, consistent = _closed(vertices * MM_PER_UNIT[units or "mm"], faces)
-    sides = np.ptp(corners.reshape(-1, 3), axis=0)
+    corners, consistent = closed(vertices * (stated or 1.0), single_sided(faces))
+    low, high = _bounds(corners)
+    sides = high - low
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
     if consistent:
         volume = abs(np.sum((corners[:, 0] - corners[0, 0]) * normals)) / 6
@@ -107,19 +96,11 @@ def rasterise(
     radius = 4 * volume / max(norm(normals).sum(), 1e-30)
     if radius < 1e-4 * sides.max():
         raise RefusedError("the surface encloses no lumen. Give the wall of a vessel tree.")
-    if (units is None and (sides.max() < MIN_EXTENT_MM or radius < MIN_RADIUS_MM)) or sides.max() > MAX_EXTENT_MM:
-        guess = (
-            "not the right unit"
-            if sides.max() > MAX_EXTENT_MM
-            else "perhaps metres"
-            if sides.max() < 1.5
-            else "perhaps centimetres"
-        )
-        raise RefusedError(
-            f"in {units or 'mm'}, the surface is {sides.max():.3g} mm across with vessels {2 * radius:.2g} mm "
-            "wide: its unit is "
-            f"unclear ({guess}). Say which with --units mm, cm or m."
-        )
+    if (stated is None and (sides.max() < MIN_EXTENT_MM or radius < MIN_RADIUS_MM)) or sides.max() > MAX_EXTENT_MM:
+        is_too_large = sides.max() > MAX_EXTENT_MM
+        small_unit = "metres" if sides.max() < MAX_EXTENT_M else "centimetres"
+        guess = "not the right unit" if is_too_large else f"perhaps {small_unit}"
+        raise unclear_unit(units, sides.max(), 2 * radius, guess)
     size = max(min(radius / 3.5, max(0.35, radius / 12)), np.cbrt(sides.prod() / MAX_RASTER_VOXELS), sides.max() / 4000)
     scan = _fill(corners, consistent, np.array(spacing_xyz or (size,) * 3), margin)
     return Scan(scan.voxels, scan.affine, ScanInfo(source=mesh.source))
