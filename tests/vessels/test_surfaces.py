@@ -186,7 +186,8 @@ def test_a_doubled_sheet_across_the_lumen_is_no_wall(copies):
     ring = 30 * AROUND + np.arange(AROUND)
     points = np.vstack([POINTS, POINTS[ring].mean(axis=0) + np.array([0, 0, 5])])
     cap = np.stack([ring, np.roll(ring, 1), np.full(AROUND, len(POINTS))], axis=1)
-    np.testing.assert_array_equal(lumen(points, np.vstack([FACES, cap, cap[:, ::-1]] * copies)), lumen(POINTS, FACES))
+    found = lumen(points, np.vstack([FACES, cap, cap[:, ::-1]] * copies))
+    np.testing.assert_allclose(found, lumen(POINTS, FACES), atol=4)  # Of 1000: four lines a voxel, each rounded.
 
 
 def test_unused_vertices_do_not_matter():

@@ -7,6 +7,8 @@ from gpucad.io.meshes import Mesh
 
 WELD_BITS = 20
 """Vertices within a millionth of the surface's extent are one. Three such coordinates fit one 64-bit key."""
+MIN_VESSEL_FACES = 6
+"""A doubled patch that neither fills a hole nor stands on the wall is a vessel if it has the faces for a tube."""
 MIN_RECUT_SHARE = 0.02
 """Of the edges, those with four faces: half in a surface of doubled quads, and a few where walls only touch."""
 
@@ -46,26 +48,28 @@ def _is_wall(faces: np.ndarray, wall: np.ndarray) -> np.ndarray:
     wall_uses = _uses(keys, _edge_keys(wall[is_corner[wall].any(axis=1)]))
     on_wall = (uses % 2 == 1) & (wall_uses > 0)
     votes = np.bincount(patch, on_wall * np.where(wall_uses % 2 == 1, 1, -1))
-    return votes[patch[edge[:, 0]]] >= 0
+    patch = patch[edge[:, 0]]  # [faces]
+    is_own_vessel = (votes[patch] == 0) & (np.bincount(patch)[patch] >= MIN_VESSEL_FACES)
+    return (votes[patch] > 0) | is_own_vessel
 
 
-def _without_copies(faces: np.ndarray) -> np.ndarray:
-    """One of each triangle, however its corners are ordered.
+def _wall_and_folds(faces: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """One of each triangle, however its corners are ordered: those of the wall, and the rest.
 
-    A pair may also be a fold of no thickness, as smoothing leaves, or the caps of two pieces that meet. Those are no
-    wall, and both go. So triangles are taken in rounds: those listed an odd number of times, then twice that, and so
-    on, each judged against the wall so far. A whole surface that is doubled then comes out as the single one does.
+    A pair may be wall that is listed twice, or a fold of no thickness: one that smoothing left, or the caps of two
+    pieces that meet. So triangles are taken in rounds: those listed an odd number of times, then twice that, and so on,
+    each judged against the wall so far. A whole surface that is doubled then comes out as the single one does.
     """
     ordered = np.sort(faces, axis=1).astype(np.uint64)
     base = np.uint64(faces.max() + 1 | 1)  # Odd, so that a key that wraps round keeps something of every corner.
     keys = (ordered[:, 0] * base + ordered[:, 1]) * base + ordered[:, 2]
     _, first, copies = np.unique(keys, return_index=True, return_counts=True)
     round_of = copies & -copies  # The largest power of two that divides it.
-    is_kept = np.zeros(len(faces), bool)
+    is_wall = np.zeros(len(faces), bool)
     for number, this in enumerate(np.unique(round_of)):
         rows = first[round_of == this]
-        is_kept[rows] = _is_wall(faces[rows], faces[is_kept]) if number else True
-    return faces[is_kept]
+        is_wall[rows] = _is_wall(faces[rows], faces[is_wall]) if number else True
+    return faces[is_wall], faces[first[~is_wall[first]]]
 
 
 def _without_recut_quads(faces: np.ndarray) -> np.ndarray:
@@ -89,7 +93,9 @@ def _without_recut_quads(faces: np.ndarray) -> np.ndarray:
 
 def single_sided(faces: np.ndarray) -> np.ndarray:
     """The faces with each piece of wall listed once. A line through a doubled wall cannot tell inside from outside."""
-    return _without_recut_quads(_without_copies(faces))
+    wall, folds = _wall_and_folds(faces)
+    # A line enters and leaves a fold at one point, so a fold with both its sides does no harm.
+    return np.vstack([_without_recut_quads(wall), folds, folds[:, ::-1]])
 
 
 def closed(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, bool]:
