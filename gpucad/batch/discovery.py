@@ -12,7 +12,7 @@ from gpucad.errors import AccessError, RefusedError
 from gpucad.io import Input, inputs_of
 from gpucad.io.archives import is_archive
 from gpucad.io.dicom.headers import read_headers
-from gpucad.io.files import Source, walk, walk_archive
+from gpucad.io.files import EmptyError, Source, walk, walk_archive
 from gpucad.io.fingerprint import digest, stamp_files
 from gpucad.io.kinds import EMPTY_FILES, SYSTEM_FILES, could_be_dicom, is_scan, kind_of_other
 from gpucad.io.packed import data_sources
@@ -80,7 +80,8 @@ class Listing(TypedDict):
     """Those that may be DICOM images, and cannot be read."""
     rows: list[File]
     """Those that are a row by themselves: a scan, or a refusal."""
-    empty: list[tuple[str, str]]
+    empty: list[File]
+    """Those with a refusal are named like slices."""
     passed_over: dict[str, int]
 
 
@@ -151,7 +152,7 @@ def files_under(root: Path, out: Path, purpose: str) -> Iterator[Files | Listing
             remembered.difference_update(file.path for file in folder.files)
 
 
-def _add_dicom(listing: Listing, sources: Iterable[Source]) -> set[Source]:
+def _add_dicom(listing: Listing, sources: Iterable[Source], data: set[Source]) -> set[Source]:
     """Gives those of `sources` that are DICOM images, or may be."""
     frames, damaged = read_headers(list(filter(could_be_dicom, sources)))
     groups: dict[tuple[str, str, Source], list[tuple[str, str]]] = defaultdict(list)
@@ -159,7 +160,11 @@ def _add_dicom(listing: Listing, sources: Iterable[Source]) -> set[Source]:
     for source, frame in first_frames.items():
         groups[frame.study_key, frame.tags["StudyInstanceUID"], source.folder].append((source.path, source.member))
     listing["images"] += [Images(key=key, study_uid=uid, files=files) for (key, uid, _), files in groups.items()]
-    listing["damaged"] += [_file(file.source, file.refusal, file.study_uid) for file in damaged]
+    for file in damaged:
+        if not isinstance(file.refusal, EmptyError):
+            listing["damaged"].append(_file(file.source, file.refusal, file.study_uid))
+        elif file.source not in data:
+            listing["empty"].append(_file(file.source, file.refusal))
     return {*first_frames, *(file.source for file in damaged)}
 
 
@@ -167,7 +172,7 @@ def _add_files(listing: Listing, sources: list[Source], data: set[Source], purpo
     """`data` are part of a volume's row, unless they are DICOM."""
     images: set[Source] = set()
     for first in range(0, len(sources), FILES_PER_LISTING):  # An archive's headers are not all held at once.
-        images |= _add_dicom(listing, sources[first : first + FILES_PER_LISTING])
+        images |= _add_dicom(listing, sources[first : first + FILES_PER_LISTING], data)
     for source in sources:
         if source in images or source in data:
             continue
@@ -175,7 +180,7 @@ def _add_files(listing: Listing, sources: list[Source], data: set[Source], purpo
         if isinstance(kind, RefusedError):
             listing["rows"].append(_file(source, kind))
         elif kind == EMPTY_FILES:
-            listing["empty"].append((source.path, source.member))
+            listing["empty"].append(_file(source))
         elif kind:
             listing["passed_over"][kind] += 1
 

@@ -1,8 +1,6 @@
 """The studies that one run finds."""
 
 import json
-import os
-import re
 import sqlite3
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
@@ -42,6 +40,10 @@ def _text(source: Source) -> str:
     return json.dumps([source.path, source.member])
 
 
+def _source(file: File) -> Source:
+    return Source(file["path"], file["member"])
+
+
 class Inventory:
     """Kept in a temporary database, so that memory does not grow with the number of files."""
 
@@ -76,22 +78,25 @@ class Inventory:
             self._run("INSERT INTO damaged VALUES (?)", (json.dumps(file),))
         for file in listing["rows"]:
             self._add_row(file)
-        for source in (Source(*pair) for pair in listing["empty"]):
-            self._run("INSERT INTO empty VALUES (?, ?)", (_text(source.folder), _text(source)))
+        for file in listing["empty"]:
+            self._run("INSERT INTO empty VALUES (?, ?)", (_text(_source(file).folder), json.dumps(file)))
         self.passed_over += Counter(listing["passed_over"])
 
     def finish(self) -> None:
         """Gather the DICOM files into studies, and give each row an id of its own."""
+        lost_slices = "json_extract(file, '$.refusal') != '' AND folder IN (SELECT folder FROM parts)"
+        self._run(f"INSERT INTO damaged SELECT file FROM empty WHERE {lost_slices}")
+        self._run(f"DELETE FROM empty WHERE {lost_slices}")
         self._place_damaged()
         for (study,) in self._run("SELECT DISTINCT study FROM parts"):
             self._gather(study)
         self._settle_ids()
         for folder, files in self._run("SELECT folder, json_group_array(json(file)) FROM empty GROUP BY folder"):
-            self._add_empty(Source(*json.loads(folder)), [Source(*file) for file in json.loads(files)])
+            self._add_empty(Source(*json.loads(folder)), json.loads(files))
         self.passed_over = Counter(dict(sorted(self.passed_over.items())))
 
     def _add_row(self, file: File) -> None:
-        source, refusal = Source(file["path"], file["member"]), file["refusal"]
+        source, refusal = _source(file), file["refusal"]
         name = id_of(source, self._root)
         data = data_sources(source) if not source.member and not refusal and is_packed(source) else []
         study = Study(
@@ -126,11 +131,11 @@ class Inventory:
         self._run("CREATE TABLE placed (file TEXT, owners TEXT)")
         for (text,) in self._run("SELECT file FROM damaged"):
             file = json.loads(text)
-            owners = self._owners(Source(file["path"], file["member"]).folder, file["study_uid"])
+            owners = self._owners(_source(file).folder, file["study_uid"])
             self._run("INSERT INTO placed VALUES (?, ?)", (text, json.dumps(owners)))
         for text, owners_text in self._run("SELECT file, owners FROM placed ORDER BY file"):
             file = json.loads(text)
-            source = Source(file["path"], file["member"])
+            source = _source(file)
             for key, uid in json.loads(owners_text):
                 withheld = file["refusal"] if file["withheld"] else ""
                 self._add_part(key, uid, source.folder, [(source.path, source.member)], withheld)
@@ -165,9 +170,10 @@ class Inventory:
         while self._run(move_on).rowcount:
             pass
 
-    def _add_empty(self, folder: Source, files: list[Source]) -> None:
+    def _add_empty(self, folder: Source, empty: list[File]) -> None:
         """Empty files with no study among them are a copy that failed, unless they are one marker, such as `DONE`."""
-        is_marker = len(files) == 1 and not re.search(r"\d", os.path.basename(files[0].name))
+        files = list(map(_source, empty))
+        is_marker = len(empty) == 1 and not empty[0]["refusal"]
         if is_marker or self._run("SELECT 1 FROM parts WHERE folder = ?", (_text(folder),)).fetchone():
             self.passed_over[EMPTY_FILES] += len(files)
             return

@@ -2,6 +2,7 @@
 
 import io
 import os
+import re
 import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterator
@@ -13,6 +14,7 @@ from typing import IO, BinaryIO
 from gpucad.errors import AccessError, RefusedError
 from gpucad.io.archives import Archive, is_archive, open_archive, split_refusal
 from gpucad.io.unpacking import (
+    COPY_BYTES,
     HEAD_BYTES,
     ClosedError,
     Copier,
@@ -21,6 +23,7 @@ from gpucad.io.unpacking import (
     past_the_limit,
     refusing,
     temporary_file,
+    unpacked_name,
 )
 
 MAX_MEMBER_BYTES = 4 << 30
@@ -41,6 +44,19 @@ SYSTEM_FOLDERS = (
     ".fseventsd",
 )
 """At the top of a disk, and closed to ordinary users."""
+SLICE_NAME = re.compile(r"\.(dcm|dic|dicom|ima)$|^(?!\.)(?=.*\d)(?!.*\.[^.]*[a-z][^.]*$)", re.IGNORECASE)
+"""It has a DICOM suffix, or else a number in it and no letter in its suffix."""
+
+
+class EmptyError(RefusedError):
+    """A file that is named like a slice holds nothing, or only zeros, as a copy that failed leaves it."""
+
+
+def _is_blank(file: BinaryIO) -> bool:
+    block = file.read(HEAD_BYTES)
+    while block and block.count(0) == len(block):
+        block = file.read(COPY_BYTES)
+    return not block
 
 
 @dataclass(frozen=True, order=True)
@@ -71,18 +87,28 @@ class Source:
         return self.folder.inside(name) if self.member else Source(os.path.join(self.folder.path, name))
 
     def open(self) -> BinaryIO:
-        """Its content. What is packed is unpacked to its end first, which checks its checksum."""
-        if not is_compressed(self.member or self.path):
-            if not self.member:
-                return open(self.path, "rb")
-            with self._stored() as file:
-                return io.BytesIO(file.read())
-        whole = io.BytesIO()
-        self.copy_to(whole, decompress=True)
-        if not any(whole.getbuffer()[:HEAD_BYTES]):
-            raise EOFError("it is empty")
-        whole.seek(0)
-        return whole
+        """Its content, for a DICOM reader. What is packed is unpacked to its end first, which checks its checksum."""
+        file = self._whole()
+        try:
+            if _is_blank(file) and SLICE_NAME.search(unpacked_name(os.path.basename(self.name))):
+                raise EmptyError(
+                    f"the file {self.name} is cut off or damaged (it is empty). Copy it again, or remove it."
+                )
+            file.seek(0)
+        except BaseException:
+            file.close()
+            raise
+        return file
+
+    def _whole(self) -> BinaryIO:
+        if is_compressed(self.member or self.path):
+            self.copy_to(whole := io.BytesIO(), decompress=True)
+            whole.seek(0)
+            return whole
+        if not self.member:
+            return open(self.path, "rb")
+        with self._stored() as file:
+            return io.BytesIO(file.read())
 
     def head(self) -> bytes:
         """The start of its content."""

@@ -8,7 +8,7 @@ from gpucad.errors import AccessError, RefusedError
 from gpucad.io.dicom import read_study
 from gpucad.io.dicom.headers import read_headers
 from gpucad.io.dicom.stacks import stacks_of
-from gpucad.io.files import Source, folders_in
+from gpucad.io.files import EmptyError, Source, folders_in
 from gpucad.io.kinds import EMPTY_FILES, SURFACES, could_be_dicom, is_scan, kind_of_other
 from gpucad.io.meshes import Mesh
 from gpucad.io.packed import read_packed
@@ -23,7 +23,9 @@ def _holds_dicom(files: list[Source], *, whole_series: bool) -> bool:
     if not whole_series:
         return any(any(read_headers([file])) for file in candidates)
     frames, damaged = read_headers(candidates)
-    return bool(damaged) or any(stack.tags["Modality"] != "SEG" for stack in stacks_of(frames))
+    if any(not isinstance(file.refusal, EmptyError) for file in damaged):
+        return True
+    return any(stack.tags["Modality"] != "SEG" for stack in stacks_of(frames))
 
 
 def _choose_one(scans: list[Source], place: Source) -> RefusedError:

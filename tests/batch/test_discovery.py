@@ -18,6 +18,7 @@ from gpucad.batch.inventory import find_studies
 from gpucad.batch.isolation import LostError
 from gpucad.batch.jobs import Settings
 from gpucad.errors import AccessError, RefusedError
+from gpucad.io import read_scan
 from gpucad.io.fingerprint import digest, stamp_files
 from gpucad.io.output import OutputFolder
 from gpucad.io.ownership import Kind
@@ -164,8 +165,18 @@ def test_every_scan_gets_a_row_and_every_other_file_is_counted(tmp_path, find):
 
 def test_a_damaged_file_refuses_its_study_however_the_folder_is_cut_up(tmp_path, find, monkeypatch):
     monkeypatch.setattr(discovery, "FILES_PER_LISTING", 5)
-    write(tmp_path, dicom_files("a") | {"a/last.dcm": b"junk", "b/1.dcm": b"", "b/2.dcm": b""} | dicom_files("c"))
+    write(
+        tmp_path, dicom_files("a") | {"a/last.dcm": b"junk", "b/1.dcm": b"junk", "b/2.dcm": b"junk"} | dicom_files("c")
+    )
     assert_rows(find(tmp_path), {"a": "last.dcm is", "b": "1.dcm is", "c": "read"})
+
+
+@pytest.mark.parametrize("content", [b"", bytes(9000)])
+def test_an_empty_slice_refuses_its_study_and_an_empty_marker_does_not(tmp_path, find, content):
+    write(tmp_path, dicom_files("a") | {"a/IM4": content} | dicom_files("b") | {"b/run1.done": content})
+    assert_rows(find(tmp_path), {"a": "it is empty", "b": "read"})
+    with pytest.raises(RefusedError, match="it is empty"):
+        read_scan(tmp_path / "a")
 
 
 @contextmanager

@@ -88,9 +88,9 @@ def test_gzipped_slices_beside_other_gzipped_files(tmp_path):
     write(tmp_path, {"study/log.csv.gz": gzip.compress(b"a,b\n" * 99)[:20], "study/mask.nii.gz": NIFTI})
     assert_reads(tmp_path)
     last = tmp_path / f"{max(SLICES)}.dcm.gz"
-    for content in (last.read_bytes()[:-8] + bytes(8), b""):
+    for content, cause in ((last.read_bytes()[:-8] + bytes(8), "damaged"), (b"", "empty")):
         last.write_bytes(content)
-        assert "damaged" in refusal_of(tmp_path)
+        assert f"{last.name} is" in refusal_of(tmp_path) and cause in refusal_of(tmp_path)
 
 
 @pytest.mark.parametrize(
