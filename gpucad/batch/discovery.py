@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from gpucad.batch.earlier_outputs import cohort_of, outputs_among, outputs_in
+from gpucad.batch.patients import Traits, is_note, traits_of
 from gpucad.errors import AccessError, RefusedError
 from gpucad.io import Input, inputs_of
 from gpucad.io.archives import is_archive
-from gpucad.io.dicom.headers import read_headers
+from gpucad.io.dicom.headers import Frame, read_headers
 from gpucad.io.files import EmptyError, Source, walk, walk_archive
 from gpucad.io.fingerprint import digest, stamp_files
 from gpucad.io.kinds import EMPTY_FILES, SYSTEM_FILES, could_be_dicom, is_scan, kind_of_other
@@ -20,7 +21,7 @@ from gpucad.text import printable
 
 __all__ = ["Files", "Listing", "Study", "files_under", "list_files", "printable"]
 FILES_PER_LISTING = 1000
-LISTING_VERSION = 2
+LISTING_VERSION = 3
 """Part of each listing's key. Raise it when files are sorted otherwise, so that journals' listings are made anew."""
 OUR_OUTPUTS = "gpucad's outputs"
 
@@ -69,6 +70,8 @@ class Images(TypedDict):
 
     key: str
     study_uid: str
+    traits: Traits
+    are_notes: bool
     files: list[tuple[str, str]]
 
 
@@ -152,14 +155,25 @@ def files_under(root: Path, out: Path, purpose: str) -> Iterator[Files | Listing
             remembered.difference_update(file.path for file in folder.files)
 
 
+def _images(frames: Iterable[Frame]) -> list[Images]:
+    """`frames` are one of each file."""
+    by_series: dict[tuple[str, str, Source], list[Frame]] = defaultdict(list)
+    for frame in frames:
+        by_series[frame.study_key, frame.tags["SeriesInstanceUID"], frame.source.folder].append(frame)
+    alike: dict[tuple[object, ...], Images] = {}
+    for (key, _, folder), series in by_series.items():
+        uid, traits, are_notes = series[0].tags["StudyInstanceUID"], traits_of(series[0]), all(map(is_note, series))
+        new = Images(key=key, study_uid=uid, traits=traits, are_notes=are_notes, files=[])
+        files = alike.setdefault((key, folder, traits, are_notes), new)["files"]
+        files += [(frame.source.path, frame.source.member) for frame in series]
+    return list(alike.values())
+
+
 def _add_dicom(listing: Listing, sources: Iterable[Source], data: set[Source]) -> set[Source]:
     """Gives those of `sources` that are DICOM images, or may be."""
     frames, damaged = read_headers(list(filter(could_be_dicom, sources)))
-    groups: dict[tuple[str, str, Source], list[tuple[str, str]]] = defaultdict(list)
     first_frames = {frame.source: frame for frame in reversed(frames)}
-    for source, frame in first_frames.items():
-        groups[frame.study_key, frame.tags["StudyInstanceUID"], source.folder].append((source.path, source.member))
-    listing["images"] += [Images(key=key, study_uid=uid, files=files) for (key, uid, _), files in groups.items()]
+    listing["images"] += _images(first_frames.values())
     for file in damaged:
         if not isinstance(file.refusal, EmptyError):
             listing["damaged"].append(_file(file.source, file.refusal, file.study_uid))

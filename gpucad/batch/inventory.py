@@ -13,10 +13,11 @@ from gpucad.batch.isolation import LostError
 from gpucad.batch.jobs import Settings
 from gpucad.batch.journal import Journal
 from gpucad.batch.naming import folder_of, id_of, ids_of_dicom, last_resorts, without_copies
+from gpucad.batch.patients import Traits, patients_of
 from gpucad.batch.pools import Pool
 from gpucad.errors import RefusedError
 from gpucad.io.files import Source, source_at
-from gpucad.io.fingerprint import stamp, stamp_files
+from gpucad.io.fingerprint import digest, stamp, stamp_files
 from gpucad.io.kinds import EMPTY_FILES
 from gpucad.io.marks import read_manifest
 from gpucad.io.packed import data_sources, is_packed
@@ -25,11 +26,14 @@ Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
 """Wraps the steps of a stage, given its name and their number if known."""
 # Whatever holds a path is JSON, since SQLite takes only valid UTF-8.
 SCHEMA = """
-    CREATE TABLE parts (study TEXT, key TEXT, uid TEXT, folder TEXT, files TEXT, withheld TEXT);
+    CREATE TABLE parts (
+        study TEXT, key TEXT, uid TEXT, folder TEXT, files TEXT, withheld TEXT, traits TEXT, are_notes INTEGER
+    );
     CREATE INDEX by_study ON parts (study);
     CREATE INDEX by_uid ON parts (uid);
     CREATE INDEX by_folder ON parts (folder);
     CREATE TABLE damaged (file TEXT);
+    CREATE TABLE placed (file TEXT, owners TEXT);
     CREATE TABLE empty (folder TEXT, file TEXT);
     CREATE TABLE found (id TEXT, other_ids TEXT, study TEXT);
     CREATE INDEX by_id ON found (id);
@@ -42,6 +46,11 @@ def _text(source: Source) -> str:
 
 def _source(file: File) -> Source:
     return Source(file["path"], file["member"])
+
+
+def _study_name(key: str, uid: str, folder: Source) -> str:
+    """One patient's files with one study UID are one study, wherever they lie. Those with none go by folder."""
+    return json.dumps([key, uid, "" if key and uid else _text(folder)])
 
 
 class Inventory:
@@ -73,7 +82,14 @@ class Inventory:
     def add_listing(self, listing: Listing) -> None:
         for images in listing["images"]:
             folder = Source(*images["files"][0]).folder
-            self._add_part(images["key"], images["study_uid"], folder, images["files"])
+            self._add_part(
+                images["key"],
+                images["study_uid"],
+                folder,
+                images["files"],
+                traits=images["traits"],
+                are_notes=images["are_notes"],
+            )
         for file in listing["damaged"]:
             self._run("INSERT INTO damaged VALUES (?)", (json.dumps(file),))
         for file in listing["rows"]:
@@ -84,6 +100,8 @@ class Inventory:
 
     def finish(self) -> None:
         """Gather the DICOM files into studies, and give each row an id of its own."""
+        self._join_notes()
+        self._part_patients()
         lost_slices = "json_extract(file, '$.refusal') != '' AND folder IN (SELECT folder FROM parts)"
         self._run(f"INSERT INTO damaged SELECT file FROM empty WHERE {lost_slices}")
         self._run(f"DELETE FROM empty WHERE {lost_slices}")
@@ -110,11 +128,40 @@ class Inventory:
         )
         self.add_study(study, last_resorts(name, source, source.member, self._root))
 
-    def _add_part(self, key: str, uid: str, folder: Source, files: list[tuple[str, str]], withheld: str = "") -> None:
-        """One patient's files with one study UID are one study, wherever they lie. Those with none go by folder."""
-        study = json.dumps([key, uid, "" if key and uid else _text(folder)])
-        row = (study, key, uid, _text(folder), json.dumps(files), json.dumps(withheld))
-        self._run("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?)", row)
+    def _add_part(
+        self,
+        key: str,
+        uid: str,
+        folder: Source,
+        files: list[tuple[str, str]],
+        withheld: str = "",
+        traits: Traits = (),
+        are_notes: bool = False,
+    ) -> None:
+        where = (_study_name(key, uid, folder), key, uid, _text(folder))
+        what = (json.dumps(files), json.dumps(withheld), json.dumps(traits), are_notes)
+        self._run("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*where, *what))
+
+    def _join_notes(self) -> None:
+        """Notes under a key of their own go with the one study that has their UID."""
+        notes = "SELECT study, uid FROM parts WHERE uid != '' GROUP BY study HAVING MIN(are_notes)"
+        scanned = "SELECT DISTINCT study, key FROM parts WHERE uid = ? AND NOT are_notes LIMIT 2"
+        for study, uid in self._run(notes).fetchall():
+            if len(owners := self._run(scanned, (uid,)).fetchall()) == 1:
+                self._run("UPDATE parts SET study = ?, key = ? WHERE study = ?", (*owners[0], study))
+
+    def _part_patients(self) -> None:
+        varied = "SELECT study FROM parts GROUP BY study HAVING COUNT(DISTINCT traits) > 1"
+        for (study,) in self._run(varied).fetchall():
+            key, uid, _ = json.loads(study)
+            parts = self._run("SELECT rowid, traits, folder FROM parts WHERE study = ?", (study,)).fetchall()
+            folders = [Source(*json.loads(folder)) for _, _, folder in parts]
+            labels = patients_of([json.loads(traits) for _, traits, _ in parts], list(map(str, folders)))
+            for (rowid, _, _), folder, label in zip(parts, folders, labels, strict=True):
+                own = digest(key, label) if label else key
+                self._run(
+                    "UPDATE parts SET study = ?, key = ? WHERE rowid = ?", (_study_name(own, uid, folder), own, rowid)
+                )
 
     def _owners(self, folder: Source, uid: str) -> list[tuple[str, str]]:
         """The key and UID of each study that a damaged file could belong to. What it keeps of its UID may be cut."""
@@ -128,7 +175,6 @@ class Inventory:
 
     def _place_damaged(self) -> None:
         """A damaged file goes with every study that it could belong to, so that none is scored short."""
-        self._run("CREATE TABLE placed (file TEXT, owners TEXT)")
         for (text,) in self._run("SELECT file FROM damaged"):
             file = json.loads(text)
             owners = self._owners(_source(file).folder, file["study_uid"])

@@ -98,6 +98,23 @@ def test_patients_with_one_study_uid_or_none(tmp_path, find, uid, packing):
     assert find(tmp_path) == studies
 
 
+@pytest.mark.parametrize("other", [{"StudyDate": "20210505"}, {"PatientSex": "M"}])
+def test_patients_with_one_uid_and_one_id(tmp_path, find, other):
+    same = {"study": "2.25.1", "PatientSex": "F"}
+    scout = dicom_files("b/scout", **same | other, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
+    write(tmp_path, dicom_files("a", **same) | dicom_files("b/ct", **same | other) | scout)
+    studies = find(tmp_path)
+    assert_rows(studies, {"a": "read", "b": "read"})
+    assert len(studies["b"].sources) == 10
+
+
+def test_what_a_workstation_adds_is_no_second_patient(tmp_path, find):
+    added = {"study": "2.25.1", "ImageType": ["DERIVED", "SECONDARY"], "StudyDate": "20210505"}
+    screens = dicom_files("a/screens", **added, PatientBirthDate="", PixelSpacing=None)
+    write(tmp_path, dicom_files("a/ct", study="2.25.1") | dicom_files("a/reformat", **added) | screens)
+    assert_rows(find(tmp_path), {"a": "read"})
+
+
 def test_studies_that_nothing_identifies_go_by_folder(tmp_path, find):
     nobody = dict.fromkeys(("StudyInstanceUID", "PatientID", "PatientName", "PatientBirthDate"), "")
     files = dicom_files("a", **nobody) | dicom_files("b", **nobody)
