@@ -10,6 +10,7 @@ from gpucad.calcium.anatomy.atlas import Atlas
 from gpucad.calcium.pipeline import survey
 from gpucad.calcium.training.cases import Case
 from gpucad.calcium.training.references import marked_reference
+from gpucad.io.mark_choice import MarkChoice
 from training.patients import Patient
 from training.processes import in_processes
 from training.variants import CPU, chest_of, variant
@@ -29,7 +30,9 @@ def _make(patient: Patient, atlas_path: Path, folder: Path) -> list[str]:
 
     if not patient.contrast:
         scan = patient.scan()
-        reference = marked_reference(survey(scan, CPU, atlas, Rule(), patient.marks), None, forgiving=True)
+        reference = marked_reference(
+            survey(scan, CPU, atlas, Rule(), MarkChoice.of(patient.marks)), None, forgiving=True
+        )
         save("real", Case.of(patient.id, patient.id, survey(scan, CPU, atlas, Rule()), reference))
     for use, counts in COUNTS.items():
         for number in range(counts[patient.contrast]):

@@ -16,7 +16,7 @@ import numpy as np
 from gpucad import Scan, read_scan
 from gpucad.calcium.anatomy.landmarks import COURSES, HEART_LEVELS, HEART_RAYS, SIZES
 from gpucad.geometry import interpolate, resample
-from gpucad.io.marks import Mark, marks_of, read_marks
+from gpucad.io.marks import Mark, read_marks
 
 TRACES = Path(__file__).parent / "traces"
 FOLDS = 5
@@ -105,6 +105,13 @@ def load_patients(data: Path, cache: Path, mirror: str = "https://github.com/{}.
         trace = json.loads((TRACES / f"{name}.json").read_text(encoding="utf-8"))
         traced = [Mark(tuple(point), label, sure == "yes") for *point, label, sure in trace.get("calcium", [])]
         patients.append(
-            Patient(name, path, row["contrast"] == "yes", place % FOLDS, trace, marks_of(known, name) or traced)
+            Patient(
+                name,
+                path,
+                row["contrast"] == "yes",
+                place % FOLDS,
+                trace,
+                [mark for mark in known if mark.scan == name] or traced,
+            )
         )
     return patients

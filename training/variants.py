@@ -17,6 +17,7 @@ from gpucad.calcium.training.cases import OTHER, UNSURE, Reference, class_of
 from gpucad.calcium.training.references import marked_reference
 from gpucad.calcium.volume.slabs import to_slabs
 from gpucad.geometry import resample, unit
+from gpucad.io.mark_choice import MarkChoice
 from gpucad.scan import AIR_HU, open_grid, regrid, spacing_of, transform
 from gpucad.simulate.deposits import Heart, disease
 from gpucad.simulate.imaging import Scanner, add_motion_rims, insert, noise
@@ -96,7 +97,7 @@ def chest_of(patient: Patient, atlas: Atlas) -> Chest:
         mask[tuple(index[np.all((index >= 0) & (index < hu.shape), axis=1)].T)] = True
         return ndimage.maximum_filter(mask, 2 * np.ceil(reach_mm / spacing_of(affine)).astype(int) + 1)
 
-    found = survey(scan, CPU, atlas, Rule(), patient.marks)
+    found = survey(scan, CPU, atlas, Rule(), MarkChoice.of(patient.marks))
     # Blurred calcium just under the threshold has no mark, and rescanning can lift it over.
     arteries = paint(np.vstack([resample(line, 150) for line in heart.courses.values()]), (3, 3.5, 3.5))
     faint = (

@@ -17,7 +17,7 @@ import gpucad.vessels
 from gpucad import RefusedError, Scan
 from gpucad.backends import get_backend
 from gpucad.choices import FeatureSet, Kernel
-from gpucad.io.marks import Mark, marks_of, read_marks
+from gpucad.io.marks import Mark, read_marks
 from gpucad.io.meshes import read_mesh
 from gpucad.io.output import json_text, write_whole
 from gpucad.learn.detector import Detector
@@ -151,7 +151,7 @@ def main(
     if not (made / "done").exists():
         sacs = read_marks(folder / "intra" / "aneurysms.csv")
         meshes = [*sorted((folder / "intra").glob("*.ply")), folder / "coronaries.stl"]
-        in_processes(_real, [(path, marks_of(sacs, path.name), made) for path in meshes])
+        in_processes(_real, [(path, [sac for sac in sacs if sac.scan == path.name], made) for path in meshes])
         in_processes(_phantom, [(number, made) for number in range(PHANTOMS)])
         write_whole(made / "done", "")
     models = in_processes(

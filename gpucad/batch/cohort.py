@@ -13,8 +13,9 @@ import h5py
 import numpy as np
 
 import gpucad
-from gpucad.batch.jobs import COMMON, TRAILING, Record
+from gpucad.batch.jobs import COMMON, TRAILING
 from gpucad.batch.pipelines import pipeline_named
+from gpucad.batch.records import Record
 from gpucad.io.output import Content, OutputFolder, csv_text, json_text, staged
 from gpucad.io.ownership import Kind
 from gpucad.report.pages import render

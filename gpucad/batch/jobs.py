@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
@@ -10,20 +11,21 @@ from typing import Any
 
 import numpy as np
 
-from gpucad.batch.discovery import Study, printable
+from gpucad.batch.discovery import Study
 from gpucad.batch.pipelines import pipeline_named
-from gpucad.errors import RefusedError, naming
-from gpucad.io import Input, inputs_of
+from gpucad.batch.records import Correction, Record
+from gpucad.errors import AccessError, IncompleteError, RefusedError, naming
+from gpucad.io import Input
 from gpucad.io.fingerprint import stamp
-from gpucad.io.marks import Mark
+from gpucad.io.mark_choice import MarkChoice
+from gpucad.io.marks import MarkSet
 from gpucad.io.output import OutputFolder
 from gpucad.io.ownership import Kind
 from gpucad.results import Result
+from gpucad.text import printable
 
 COMMON = ("id", "path", "study_uid", "series_uid", "status", "reason", "flags")
 TRAILING = ("series_choice", "outputs")
-Record = dict[str, Any]
-"""`row` for results.csv; and for a scan that was measured, its `lesions`, their `features`, and its `provenance`."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,8 @@ class Settings:
     out: Path
     backend: str = "auto"
     model: Path | None = None
-    outputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] | None = None
+    """None for those that the cohort already has."""
     series: str | None = None
     options: dict[str, Any] = field(default_factory=dict)
     """Further keywords of `score_calcium` or `analyze_vessels`."""
@@ -42,19 +45,27 @@ class Settings:
 class Job:
     study: Study
     settings: Settings
-    marks: list[Mark] | None
-    key: str
+    correction: Correction | None = None
+    """It is applied only if the study holds the scan that it was made on."""
 
     @property
-    def folder(self) -> str:
-        """Its outputs' place in the batch's folder: readable, safe on any file system, and unique."""
-        name = re.sub(r"[^A-Za-z0-9_-]+", "_", self.study.id)[-60:]
-        return f"scans/{name}-{hashlib.sha256(self.study.id.encode()).hexdigest()[:10]}"
+    def series(self) -> str | None:
+        """The one that the user asked for."""
+        return self.study.series or self.settings.series
+
+    def inputs(self, series: str | None = None) -> Iterator[Input]:
+        return self.study.inputs(self.settings.pipeline, self.series or series)
 
     def row(self, status: str, reason: str, **more: Any) -> dict[str, Any]:
         study = self.study
         where = {"id": study.id, "path": printable(study.path), "study_uid": study.study_uid}
         return where | {"status": status, "reason": printable(reason), **more}
+
+
+def outputs_folder(scan_id: str) -> str:
+    """A scan's place in the batch's folder: readable, safe on any file system, and unique."""
+    name = re.sub(r"[^A-Za-z0-9_-]+", "_", scan_id)[-60:]
+    return f"scans/{name}-{hashlib.sha256(scan_id.encode()).hexdigest()[:10]}"
 
 
 def load_model(settings: Settings) -> Any:
@@ -67,30 +78,58 @@ def _model(pipeline: str, path: Path | None, version: str | None) -> Any:
     return pipeline_named(pipeline).load_model(path)
 
 
-def _identity(facts: Mapping[str, Any]) -> dict[str, Any]:
+def _series_of(facts: Mapping[str, Any]) -> dict[str, Any]:
     return {name: facts[name] for name in ("study_uid", "series_uid", "series_choice")}
 
 
-def _write_outputs(result: Result, job: Job) -> set[str]:
-    """A scan that needs a look gets its report unasked, and one that has had a report keeps it up to date."""
-    folder, outputs = job.settings.out / job.folder, set(job.settings.outputs)
-    if result.needs_review or (folder / "report.html").exists():
+def _identity_of(one: Input, job: Job) -> str:
+    try:
+        return pipeline_named(job.settings.pipeline).identify(one)
+    except RefusedError:
+        return ""
+
+
+def _series_among(identities: Collection[str], job: Job, series: str | None = None) -> Input | None:
+    with suppress(RefusedError):
+        return next((one for one in job.inputs(series) if _identity_of(one, job) in identities), None)
+    return None
+
+
+def _reviewed_series(job: Job) -> Input | None:
+    """It is among those that would be tried, unless better series have since put it out of reach."""
+    if not (correction := job.correction) or not correction.marks.identity:
+        return None
+    found = _series_among([correction.marks.identity], job)
+    if not found and correction.series_uid and not job.series:
+        return _series_among([correction.marks.identity], job, correction.series_uid)
+    return found
+
+
+def _write_outputs(result: Result, job: Job, is_corrected: bool) -> tuple[Result, set[str]]:
+    """A scan that needs a look, or has had one, gets its report unasked, and a report is kept up to date."""
+    folder, outputs = job.settings.out / outputs_folder(job.study.id), set(job.settings.outputs or ())
+    if result.needs_review or is_corrected or (folder / "report.html").exists():
         outputs.add("report")
     if not result.scan.info.frames:
         outputs.discard("dicom")
-    if outputs:
-        pipeline_named(job.settings.pipeline).write(result, folder, outputs, job.study.id)
-    return outputs
+    try:
+        if outputs:
+            pipeline_named(job.settings.pipeline).write(result, folder, outputs, job.study.id)
+        elif folder.is_dir():
+            OutputFolder(folder, Kind.result).discard()
+    except IncompleteError as error:
+        return error.result, outputs
+    return result, outputs
 
 
 def _record(result: Result, job: Job, outputs: set[str]) -> Record:
     table = result.tabulated()
     row = job.row(
         "review" if result.needs_review else "ok",
-        " ".join(flag.message for flag in result.flags if flag.review),
+        " ".join(flag.message for flag in result.flags if flag.review or flag.code.endswith("_not_written")),
         flags=";".join(flag.code for flag in result.flags),
-        outputs=job.folder if outputs else None,
-        **_identity(result.provenance),
+        outputs=outputs_folder(job.study.id) if outputs else None,
+        **_series_of(result.provenance),
     )
     features = None
     if table.features is not None:
@@ -104,25 +143,60 @@ def _record(result: Result, job: Job, outputs: set[str]) -> Record:
     }
 
 
-def run_job(job: Job) -> Record:
-    study, settings = job.study, job.settings
-    first_series: dict[str, Any] = {}
+class _Watched:
+    """A study's inputs, noting the first that is refused and the one in hand."""
 
-    def inputs() -> Iterator[Input]:
-        for one in inputs_of(study.path, settings.pipeline, study.series or settings.series, study.sources):
-            first_series.update(first_series or _identity(vars(one.info)))
-            yield one
+    def __init__(self, inputs: Iterable[Input], job: Job) -> None:
+        self._inputs, self._job = inputs, job
+        self.refused_series: dict[str, Any] = {}
+        self.refused_identity = ""
+        self.in_hand: Input | None = None
 
+    def __iter__(self) -> Iterator[Input]:
+        for one in self._inputs:
+            self.in_hand = one
+            yield one  # The next is asked for only if this one is refused.
+            if not self.refused_series:
+                self.refused_series = _series_of(vars(one.info))
+                self.refused_identity = _identity_of(one, self._job)
+
+
+def _measure(job: Job, inputs: Iterable[Input], marks: MarkSet | None, *, is_trial: bool = False) -> Record:
+    settings, watched = job.settings, _Watched(inputs, job)
     options = {"backend": settings.backend, "model": load_model(settings), **settings.options}
-    if job.marks is not None:
-        options["marks"] = job.marks
+    if marks:
+        options |= {"marks": MarkChoice((marks,)), "keep_aorta": True}
     try:
-        with naming(study.path):
-            result = pipeline_named(settings.pipeline).analyze(inputs(), **options)
+        with naming(job.study.path):
+            result = pipeline_named(settings.pipeline).analyze(watched, **options)
     except RefusedError as refusal:
-        OutputFolder(settings.out / job.folder, Kind.result).set_aside()
-        return {"row": job.row("refused", str(refusal).removeprefix(f"{study.path}: "), **first_series)}
+        status = "failed" if isinstance(refusal, AccessError) else "refused"
+        reason = str(refusal).removeprefix(f"{job.study.source}: ").removeprefix(f"{job.study.path}: ")
+        return {"row": job.row(status, reason, **watched.refused_series), "identity": watched.refused_identity}
+    assert watched.in_hand
+    known = {"identity": result.provenance.get("scan_identity") or _identity_of(watched.in_hand, job)}
     try:
-        return _record(result, job, _write_outputs(result, job))
+        result, outputs = (result, set()) if is_trial else _write_outputs(result, job, bool(marks))
     except RefusedError as error:
-        return {"row": job.row("failed", str(error))}
+        return known | {"row": job.row("failed", str(error))}
+    return known | _record(result, job, outputs)
+
+
+def run_job(job: Job) -> Record:
+    if job.correction and (reviewed := _reviewed_series(job)):
+        return _measure(job, [reviewed], job.correction.marks) | {"correction": job.correction.digest}
+    return _measure(job, job.inputs(), None)
+
+
+def try_correction(job: Job) -> Record:
+    """The record that the job's correction would give, or its refusal. Nothing is written."""
+    assert job.correction
+    reviewed = _reviewed_series(job)
+    return _measure(job, [reviewed] if reviewed else job.inputs(), job.correction.marks, is_trial=True)
+
+
+def identity_among(asked: tuple[Job, Collection[str]]) -> str:
+    """Which of these identities one of a study's series has, if any. It reads them, and measures nothing."""
+    job, identities = asked
+    found = _series_among(identities, job)
+    return _identity_of(found, job) if found else ""

@@ -1,12 +1,17 @@
 """All that a batch knows of each pipeline. One is imported only when it is asked for, so that workers start sooner."""
 
+import hashlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from gpucad.io import Input
 from gpucad.results import Result
+from gpucad.scan import Scan
 
 
 @dataclass(frozen=True)
@@ -23,6 +28,8 @@ class Headline:
 class Pipeline:
     analyze: Callable[..., Result]
     write: Callable[..., Result]
+    identify: Callable[[Any], str]
+    """A name for an input's content."""
     load_model: Callable[[Path | None], Any]
     other_models: Callable[[], list[str]]
     """The SHA-256 of any model that the user does not choose."""
@@ -32,21 +39,29 @@ class Pipeline:
 
 
 def _calcium() -> Pipeline:
+    from gpucad.backends import HOST
     from gpucad.calcium import model, result
     from gpucad.calcium.anatomy.atlas import shipped_atlas
     from gpucad.calcium.pipeline import score_calcium
+    from gpucad.calcium.volume.identity import identity_of
+    from gpucad.calcium.volume.slabs import resident
     from gpucad.report.calcium import write_calcium
 
     bands = {"0": 0, "up to 10": 10, "up to 100": 100, "up to 400": 400, "up to 1000": 1000, "over 1000": float("inf")}
     return Pipeline(
         score_calcium,
         write_calcium,
+        lambda scan: identity_of(resident(scan, HOST), HOST),
         model.load_model,
         lambda: [shipped_atlas().sha256],
         result.COLUMNS,
         result.LESION_COLUMNS,
         Headline("agatston", "Agatston score", bands),
     )
+
+
+def _checksum(one: Input) -> str:
+    return hashlib.sha256(np.ascontiguousarray(one.voxels if isinstance(one, Scan) else one.vertices).data).hexdigest()
 
 
 def _vessels() -> Pipeline:
@@ -58,6 +73,7 @@ def _vessels() -> Pipeline:
     return Pipeline(
         analyze_vessels,
         write_vessels,
+        _checksum,
         model.load_model,
         list,
         result.COLUMNS,

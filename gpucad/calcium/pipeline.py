@@ -20,18 +20,21 @@ from gpucad.calcium.candidates.parts import find_parts
 from gpucad.calcium.candidates.zone import Zone
 from gpucad.calcium.features.table import describe
 from gpucad.calcium.flags import flags_of, of_model
+from gpucad.calcium.lesions import fit
 from gpucad.calcium.lesions.classify import judge
-from gpucad.calcium.lesions.from_marks import locate_marks, missed
+from gpucad.calcium.lesions.from_marks import locate_marks
 from gpucad.calcium.lesions.select import list_lesions
 from gpucad.calcium.model import CalciumModel, conditions, load_model
 from gpucad.calcium.result import CalciumResult, Detail, Survey
 from gpucad.calcium.scoring import Rule
+from gpucad.calcium.volume.identity import identity_of
 from gpucad.calcium.volume.search_box import SearchBox
 from gpucad.calcium.volume.slabs import Slabs, resident, to_slabs
 from gpucad.errors import RefusedError
 from gpucad.geometry import sphere_directions
 from gpucad.io import PathLike, first_accepted, inputs_of, read_scan
-from gpucad.io.marks import Mark, marks_for_scan
+from gpucad.io.mark_choice import MarkChoice
+from gpucad.io.marks import Mark
 from gpucad.results import Seconds, fallback_flags
 from gpucad.scan import Scan
 
@@ -88,7 +91,7 @@ def survey(
     backend: Backend,
     atlas: Atlas,
     rule: Rule,
-    marks: Sequence[Mark] | None = None,
+    choice: MarkChoice | None = None,
     masks: Sequence[Scan | None] = (None, None),
 ) -> Survey:
     """All that is measured before any lesion is judged. Scoring and training both start here.
@@ -97,13 +100,18 @@ def survey(
     """
     # 1. Volume
     volume = resident(scan, backend)
-    checks.check_units(scan, volume, backend, is_chest=marks is None)
+    identity = identity_of(volume, backend)
+    given = choice.settled(identity) if choice else None
+    if given:
+        fit.check_rule(given, rule)
+    marks = given.marks if given else ()
+    checks.check_units(scan, volume, backend, is_chest=given is None)
     slabs = to_slabs(scan, backend, volume)
 
     # 2. Anatomy
     anatomy = _anatomy(volume, slabs, atlas, masks, backend, is_marked=bool(marks))
     del volume  # The largest array of all.
-    points = np.array([mark.point_mm for mark in marks or ()]).reshape(-1, 3) - slabs.origin_lps
+    points = np.array([mark.point_mm for mark in marks]).reshape(-1, 3) - slabs.origin_lps
     corners = _searched(anatomy, points)
     checks.check_slices(scan, (anatomy.heart.box if anatomy else corners) + slabs.origin_lps)
 
@@ -111,15 +119,15 @@ def survey(
     box = SearchBox(slabs, corners, backend)
     noise = box.noise_at(anatomy.chambers if anatomy else (points[:, None] + MARK_NOISE_OFFSETS_MM).reshape(-1, 3))
     objects = find_objects(box, noise, rule)
-    hits = locate_marks(marks or (), objects, box)
-    if hits and all(hit.object < 0 for hit in hits):  # They are another scan's, or in another frame.
-        raise missed(hits[0])
+    hits = locate_marks(marks, objects, box)
+    if given:
+        fit.check_hits(given, hits)
     marked = np.array([hit.object for hit in hits if hit.object >= 0], int)
     parts = find_parts(objects, box, Zone(anatomy, box) if anatomy else None, marked)
 
     # 4. Features
     features = describe(parts, box, anatomy, noise) if anatomy else None
-    return Survey(slabs, anatomy, noise, parts.candidates(box), features, hits)
+    return Survey(slabs, anatomy, noise, parts.candidates(box), features, hits, identity, given)
 
 
 @dataclass(frozen=True)
@@ -129,8 +137,9 @@ class _Request:
     model: CalciumModel
     atlas: Atlas
     rule: Rule
-    marks: Sequence[Mark] | None
+    marks: MarkChoice | None
     masks: tuple[Scan | None, ...]
+    keep_aorta: bool
     started: float
 
 
@@ -141,7 +150,10 @@ def _score(scan: Scan, asked: _Request, backend: Backend) -> CalciumResult:
 
     # 5. Lesions
     judged = judge(found.candidates, found.features, asked.model, backend) if found.features else None
-    lesions, lesion_of_voxel = list_lesions(found, judged, rule, backend, marked=is_marked)
+    if found.marks and judged and fit.is_bare_zero(found.marks, found.hits):
+        seen, listed = list_lesions(found, judged, rule, backend, marked=False)
+        fit.check_bare_zero(found.marks, found.hits, seen, found.candidates.index[listed >= 0])
+    lesions, lesion_of_voxel = list_lesions(found, judged, rule, backend, marked=is_marked, with_aorta=asked.keep_aorta)
     flags = [
         *flags_of(scan, found, lesions, marked=is_marked),
         *(() if is_marked else of_model(asked.model.trained_with, conditions(asked.atlas, rule))),
@@ -151,12 +163,13 @@ def _score(scan: Scan, asked: _Request, backend: Backend) -> CalciumResult:
         "version": gpucad.__version__,
         "model_sha256": asked.model.sha256,
         "anatomy_model_sha256": asked.atlas.sha256,
+        "scan_identity": found.identity,
         "study_uid": scan.info.study_uid,
         "series_uid": scan.info.series_uid,
         "series_choice": scan.info.series_choice,
         "scoring_rule": rule.describe(),
         "slice_handling": found.slabs.handling(),
-        "marks": None if asked.marks is None else len(asked.marks),
+        "marks": found.marks and len(found.marks.marks),
         "given_masks": [name for name, mask in zip(("heart", "aorta"), asked.masks, strict=True) if mask],
     }
     seconds = Seconds(read - asked.started, time.perf_counter() - read)
@@ -164,11 +177,22 @@ def _score(scan: Scan, asked: _Request, backend: Backend) -> CalciumResult:
     return CalciumResult(lesions, rule.mass_factor, flags, backend.name, seconds, provenance, detail)
 
 
+def _mark_choice(
+    marks: PathLike | Sequence[Mark] | MarkChoice | None, scan: object, scan_id: str | None
+) -> MarkChoice | None:
+    if isinstance(marks, str | os.PathLike):
+        source = scan if isinstance(scan, str | os.PathLike) else scan.info.source if isinstance(scan, Scan) else "scan"
+        return MarkChoice.in_file(Path(marks), Path(source), scan_id)
+    return marks if marks is None or isinstance(marks, MarkChoice) else MarkChoice.of(marks)
+
+
 def score_calcium(
     scan: Scan | PathLike | Iterable[Scan],
     *,
     backend: str | Backend = "auto",
-    marks: PathLike | Sequence[Mark] | None = None,
+    marks: PathLike | Sequence[Mark] | MarkChoice | None = None,
+    scan_id: str | None = None,
+    keep_aorta: bool = False,
     model: PathLike | CalciumModel | None = None,
     heart_mask: Scan | PathLike | None = None,
     aorta_mask: Scan | PathLike | None = None,
@@ -182,6 +206,8 @@ def score_calcium(
         scan: A `Scan`, or a path that `read_scan` takes. Of several `Scan`s, the first that is not refused is scored.
         backend: "cpu", "cuda", or "auto", which takes a GPU that works and otherwise the CPU.
         marks: `Mark`s, or the path of a marks file. The marked objects alone are then scored, and no heart is needed.
+        scan_id: The scan's name in the marks file's `scan` column, where that is not its file name.
+        keep_aorta: With marks, also list the aortic calcium that the model finds and no mark speaks of.
         model: The path of a model made by `gpucad calcium train`. By default the shipped one.
         heart_mask: A `Scan` or path, on any grid in the scan's frame, whose non-zero voxels replace our outline.
         aorta_mask: The same for the aorta.
@@ -199,10 +225,11 @@ def score_calcium(
     'A0'
     """
     device = get_backend(backend)
-    if isinstance(marks, str | os.PathLike):
-        marks = marks_for_scan(Path(marks), Path(scan.info.source if isinstance(scan, Scan) else scan))  # type: ignore[arg-type]
+    choice = _mark_choice(marks, scan, scan_id)
     masks = tuple(read_scan(mask) if isinstance(mask, str | os.PathLike) else mask for mask in (heart_mask, aorta_mask))
-    asked = _Request(load_model(model), atlas or shipped_atlas(), rule or Rule(), marks, masks, time.perf_counter())
+    asked = _Request(
+        load_model(model), atlas or shipped_atlas(), rule or Rule(), choice, masks, keep_aorta, time.perf_counter()
+    )
 
     @one_blas_thread()
     def score(one: Scan) -> CalciumResult:

@@ -13,6 +13,7 @@ from gpucad.calcium.scoring import ARTERIES, CORONARY, cac_drs, risk_category
 from gpucad.calcium.volume.search_box import Noise
 from gpucad.calcium.volume.slabs import Slabs
 from gpucad.flag import Flag
+from gpucad.io.marks import MarkSet
 from gpucad.learn.features import Features
 from gpucad.results import Seconds, Tabulated, millimetres
 from gpucad.scan import Scan
@@ -75,6 +76,8 @@ class Survey:
     candidates: Candidates
     features: Features | None
     hits: list[Hit]
+    identity: str
+    marks: MarkSet | None
 
 
 @dataclass(frozen=True)
@@ -184,7 +187,7 @@ class CalciumResult:
             "risk_category": self.risk_category,
             "cac_drs": self.cac_drs,
             **{artery: totals.agatston for artery, totals in self.arteries.items()},
-            "aorta_agatston": None if is_marked else self.totals("aorta").agatston,
+            "aorta_agatston": self.totals("aorta").agatston if self.detail.survey.anatomy else None,
             "corrected": "yes" if is_marked else "no",
         }
         lesions = [{name: each.to_json()[name] for name in ("point_mm", *LESION_COLUMNS)} for each in self.lesions]

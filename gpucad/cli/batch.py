@@ -1,13 +1,17 @@
 """gpucad batch ..."""
 
 import os
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from gpucad.choices import BackendName
 from gpucad.cli import calcium, common, vessels
+
+if TYPE_CHECKING:
+    from gpucad.batch.run import Outcome
 
 app = common.make_app("Screen a cohort. Running the same command again does only what is missing, failed or changed.")
 Root = Annotated[Path, typer.Argument(help="A folder tree, or a manifest CSV with a scan column and perhaps id.")]
@@ -17,15 +21,43 @@ Scheduler = Annotated[
 ]
 Timeout = Annotated[float, typer.Option(metavar="SECONDS", min=1, help="Give up on a scan after this long.")]
 Outputs = Annotated[
-    str, typer.Option(help="Files for each scan, as for one scan. Default: a report for scans to review only.")
+    str | None,
+    typer.Option(help="Files for each scan, as for one scan, or none. Default: as in this cohort's last run."),
 ]
+Prune = Annotated[bool, typer.Option("--prune", help="Drop the rows, and their files, of scans that are not found.")]
+IDS_SHOWN = 10
+
+
+def _outputs(text: str | None, allowed: Sequence[str]) -> tuple[str, ...] | None:
+    if text is None:
+        return None
+    return () if text.strip().lower() == "none" else tuple(common.choices(text, allowed, "--outputs"))
+
+
+def _print_outcome(outcome: "Outcome", pipeline: str) -> None:
+    from gpucad.batch.pipelines import pipeline_named
+
+    summary = outcome.summary
+    statuses = ", ".join(f"{count} {status}" for status, count in summary["status"].items())
+    common.say(f"{summary['scans']} scans, {outcome.done_now} of them done now: {statuses}")
+    common.print_table((pipeline_named(pipeline).headline.title, "Scans"), summary["distribution"].items())
+    if summary["causes"]:
+        common.print_table(("Not scored", "Scans"), summary["causes"].items())
+    if summary["passed_over"]:
+        common.print_table(("Passed over", "Files"), summary["passed_over"].items())
+    if outcome.pruned:
+        common.say(f"Pruned {outcome.pruned} row(s) whose scans were not found.")
+    if summary["not_found"]:
+        common.say(f"{summary['not_found']} scan(s) were not found. Their rows stay, flagged, until --prune.")
+    if idle := summary["corrections_without_a_scan"]:
+        ids = ", ".join([*idle[:IDS_SHOWN], *["..."] * (len(idle) > IDS_SHOWN)])
+        common.say(f"{len(idle)} correction(s) are kept, but their scans are gone or have changed: {ids}")
 
 
 def _run(
     pipeline: str, root: Path, out: Path, backend: BackendName, model: Path | None, settings: dict[str, Any], **run: Any
 ) -> None:
     from gpucad.batch.jobs import Settings
-    from gpucad.batch.pipelines import pipeline_named
     from gpucad.batch.pools import plan_workers
     from gpucad.batch.run import run_batch
 
@@ -33,25 +65,17 @@ def _run(
         line, run["workers"] = plan_workers(backend, run["workers"], run["timeout_s"])
         common.say(line)
     root, out = Path(os.path.abspath(root)), Path(os.path.abspath(out))
-    summary = run_batch(
+    outcome = run_batch(
         root,
         Settings(pipeline, out, backend.value, model and model.absolute(), **settings),
         progress=common.progress,
         **run,
     )
-    common.say(
-        f"{summary['scans']} scans, {summary['done_now']} of them done now: "
-        + ", ".join(f"{n} {status}" for status, n in summary["status"].items())
-    )
-    common.print_table((pipeline_named(pipeline).headline.title, "Scans"), summary["distribution"].items())
-    if summary["causes"]:
-        common.print_table(("Not scored", "Scans"), summary["causes"].items())
+    _print_outcome(outcome, pipeline)
     common.say(f"Written to {out}: results.csv, cohort.h5, summary.json and report.html")
-    if left := summary["status"]["refused"] + summary["status"]["failed"]:
-        common.say(
-            f"gpucad: {left} of {summary['scans']} scans were not scored. {out / 'results.csv'} gives the reasons.",
-            err=True,
-        )
+    if outcome.not_scored:
+        left = f"{outcome.not_scored} of {outcome.summary['scans']} scans were not scored"
+        common.say(f"gpucad: {left}. {out / 'results.csv'} gives the reasons.", err=True)
         raise typer.Exit(common.EXIT_REFUSED)
 
 
@@ -63,7 +87,9 @@ def score_all(
     scheduler: Scheduler = None,
     marks: Annotated[
         list[Path] | None,
-        typer.Option(metavar="CSV", help="Corrections, with a scan column; may be repeated. Later runs keep them."),
+        typer.Option(
+            metavar="CSV", help="Corrections, from reports or with a scan column; may be repeated. They are kept."
+        ),
     ] = None,
     forget_marks: Annotated[bool, typer.Option("--forget-marks", help="Drop the corrections of earlier runs.")] = False,
     model: common.ModelOption = None,
@@ -71,7 +97,8 @@ def score_all(
     threshold: calcium.Threshold = 130,
     min_area: calcium.MinArea = 1.0,
     mass_factor: calcium.MassFactor = None,
-    outputs: Outputs = "",
+    outputs: Outputs = None,
+    prune: Prune = False,
     timeout: Timeout = 600,
     backend: common.BackendOption = BackendName.auto,
 ) -> None:
@@ -79,7 +106,7 @@ def score_all(
 
     Example: gpucad batch calcium archive/ -o cohort --workers 8
     """
-    wanted = tuple(common.choices(outputs, calcium.OUTPUTS, "--outputs"))
+    wanted = _outputs(outputs, calcium.OUTPUTS)
     from gpucad.calcium.scoring import Rule
 
     settings = {"outputs": wanted, "series": series, "options": {"rule": Rule(threshold, min_area, mass_factor)}}
@@ -92,6 +119,7 @@ def score_all(
         settings,
         marks=marks or (),
         forget_marks=forget_marks,
+        prune=prune,
         workers=workers,
         scheduler=scheduler,
         timeout_s=timeout,
@@ -109,7 +137,8 @@ def analyze_all(
     threshold: vessels.Threshold = None,
     kind: vessels.Kind = None,
     units: vessels.Units = None,
-    outputs: Outputs = "",
+    outputs: Outputs = None,
+    prune: Prune = False,
     timeout: Timeout = 600,
     backend: common.BackendOption = BackendName.auto,
 ) -> None:
@@ -118,8 +147,19 @@ def analyze_all(
     Example: gpucad batch vessels angiograms/ -o cohort --outputs json,report
     """
     settings = {
-        "outputs": tuple(common.choices(outputs, vessels.OUTPUTS, "--outputs")),
+        "outputs": _outputs(outputs, vessels.OUTPUTS),
         "series": series,
         "options": vessels.input_options(threshold, kind, units),
     }
-    _run("vessels", root, out, backend, model, settings, workers=workers, scheduler=scheduler, timeout_s=timeout)
+    _run(
+        "vessels",
+        root,
+        out,
+        backend,
+        model,
+        settings,
+        prune=prune,
+        workers=workers,
+        scheduler=scheduler,
+        timeout_s=timeout,
+    )

@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from gpucad.backends import Backend
     from gpucad.calcium.model import CalciumModel
     from gpucad.calcium.result import CalciumResult
+    from gpucad.calcium.training.cases import Case
     from gpucad.calcium.training.evaluation import Outcome
+    from gpucad.io.dataset import Dataset
 
 OUTPUTS = ("json", "mask", "report", "dicom")
 
@@ -70,14 +72,14 @@ def score(
     wanted = common.choices(outputs, OUTPUTS, "--outputs")
     from gpucad.calcium.pipeline import score_calcium
     from gpucad.calcium.scoring import Rule
-    from gpucad.io.marks import marks_for_scan
     from gpucad.report.calcium import write_calcium
 
     with common.no_stale("result", out, scan, heart_mask, aorta_mask):
         result = score_calcium(
             scan,
             backend=common.open_backend(backend),
-            marks=marks and marks_for_scan(marks, scan, scan_id),
+            marks=marks,
+            scan_id=scan_id,
             model=model,
             heart_mask=heart_mask,
             aorta_mask=aorta_mask,
@@ -112,7 +114,7 @@ def train(
     common.check_model_path(out, FORMAT)
 
     def trained(device: "Backend") -> "CalciumModel":
-        cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
+        cases = common.reviewed(load_cases(manifest, common.cache_for(cache, out), device, common.progress))
         return train_model(cases, strategy, features, shipped_model(), device)
 
     with naming(manifest):
@@ -146,18 +148,17 @@ def evaluate(
 
     classifier = load_model(model)
 
-    def compared(device: "Backend") -> list["Outcome"]:
-        cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
+    def compared(device: "Backend") -> tuple["Dataset[Case]", list["Outcome"]]:
+        dataset = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
+        cases = common.reviewed(dataset)
         if folds:
-            return cross_validate(cases, folds, strategy, features, classifier, device)
-        return [compare(case, classifier, device) for case in cases]
+            return dataset, cross_validate(cases, folds, strategy, features, classifier, device)
+        return dataset, [compare(case, classifier, device) for case in cases]
 
-    with naming(manifest):
-        outcomes = common.on_backend(backend, compared)
-    source = (
-        {"folds": folds, "strategy": strategy, "features": features} if folds else {"model_sha256": classifier.sha256}
-    )
-    summary = write_evaluation(outcomes, out, source)
+    method = {"folds": folds, "strategy": strategy, "features": features}
+    with common.no_stale("evaluation", out), naming(manifest):
+        dataset, outcomes = common.on_backend(backend, compared)
+        summary = write_evaluation(dataset, outcomes, out, method if folds else {"model_sha256": classifier.sha256})
     common.print_figures(summary)
     common.print_table(
         ("Reference category", "Scored 1", "2", "3", "4"),

@@ -15,6 +15,7 @@ from gpucad.text import printable
 if TYPE_CHECKING:
     from gpucad.backends import Backend
     from gpucad.flag import Flag
+    from gpucad.io.dataset import Dataset
     from gpucad.learn.store import Format
 
 T = TypeVar("T")
@@ -159,6 +160,15 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_colum
             for i, (cell, w) in enumerate(zip(line, widths, strict=True))
         )
         say("  ".join(cells).rstrip())
+
+
+def reviewed(dataset: "Dataset[T]") -> list[T]:
+    """Its cases, after a line for each row that is left out."""
+    for entry in dataset.unreviewed:
+        say(f"Unreviewed, and left out: line {entry.line} ({entry.id}), which {entry.reference} does not name.")
+    if dataset.unreviewed:
+        say("Where such a scan was reviewed and has nothing to mark, write none as its reference.")
+    return dataset.cases
 
 
 def print_flags(flags: Iterable["Flag"]) -> None:

@@ -12,6 +12,7 @@ from gpucad.errors import naming
 
 if TYPE_CHECKING:
     from gpucad.backends import Backend
+    from gpucad.io.dataset import Dataset
     from gpucad.vessels.model import VesselModel
     from gpucad.vessels.result import VesselResult
     from gpucad.vessels.training.cases import Case
@@ -130,7 +131,7 @@ def train(
     common.check_model_path(out, FORMAT)
 
     def trained(device: "Backend") -> "VesselModel":
-        cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
+        cases = common.reviewed(load_cases(manifest, common.cache_for(cache, out), device, common.progress))
         return train_model(cases, kernel, features, shipped_model(), device)
 
     with naming(manifest):
@@ -167,16 +168,16 @@ def evaluate(
 
     classifier = load_model(model)
 
-    def compared(device: "Backend") -> tuple[list["Case"], list["Outcome"]]:
-        cases = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
+    def compared(device: "Backend") -> tuple["Dataset[Case]", list["Outcome"]]:
+        dataset = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
+        cases = common.reviewed(dataset)
         if folds:
-            return cases, cross_validate(cases, folds, kernel, features, classifier, device)
-        return cases, [compare(case, classifier, device) for case in cases]
+            return dataset, cross_validate(cases, folds, kernel, features, classifier, device)
+        return dataset, [compare(case, classifier, device) for case in cases]
 
-    with naming(manifest):
-        cases, outcomes = common.on_backend(backend, compared)
     method = {"folds": folds, "linear": kernel == Kernel.linear, "paper_features": features == FeatureSet.paper}
-    common.print_figures(
-        write_evaluation(cases, outcomes, out, method if folds else {"model_sha256": classifier.sha256})
-    )
+    with common.no_stale("evaluation", out), naming(manifest):
+        dataset, outcomes = common.on_backend(backend, compared)
+        summary = write_evaluation(dataset, outcomes, out, method if folds else {"model_sha256": classifier.sha256})
+    common.print_figures(summary)
     common.say(f"Written to {out}")

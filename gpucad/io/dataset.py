@@ -2,18 +2,21 @@
 
 from collections import Counter
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, TypeVar
 
 from gpucad.errors import RefusedError, RowsError
-from gpucad.io.marks import Entry, Mark, marks_of, read_marks
+from gpucad.io import tables
+from gpucad.io.mark_choice import MarkChoice, UnreviewedError, names_of, spelling
+from gpucad.io.marks import Entry, read_mark_sets
 from gpucad.io.output import write_whole
-from gpucad.io.volumes import stem_of
 from gpucad.text import printable
 
 T = TypeVar("T")
 MAX_FAULTS_SHOWN = 30
+Progress = Callable[[list[Entry]], Iterable[Entry]]
 
 
 def by_row(manifest: Path, entries: Iterable[Entry], work: Callable[[Entry], T]) -> list[T]:
@@ -32,10 +35,10 @@ def by_row(manifest: Path, entries: Iterable[Entry], work: Callable[[Entry], T])
 
 
 def check_files(entry: Entry) -> None:
-    if entry.reference is None:
-        raise RefusedError("it has no reference. Give one; for a healthy scan, a marks file with only its header.")
+    if entry.reference is None and not entry.is_healthy:
+        raise RefusedError("it has no reference. Give one, or write none for a scan with nothing to mark.")
     for kind, path in (("scan", entry.scan), ("reference", entry.reference)):
-        if not path.exists():
+        if path and not path.exists():
             raise RefusedError(f"the {kind} {path} does not exist.")
 
 
@@ -48,24 +51,45 @@ def cached(path: Path, make: Callable[[], T], load: Callable[[Path], T], to_byte
     return value
 
 
-def marks_by_row(manifest: Path, entries: list[Entry]) -> dict[str, list[Mark]]:
-    """The marks of each entry whose reference is a table, by id. A table that several rows share is read once."""
-    read = cache(read_marks)
-    sharers = Counter(entry.reference for entry in entries)
+def marks_by_row(manifest: Path, entries: list[Entry]) -> dict[str, MarkChoice]:
+    """By id, the marks of each entry whose reference is a table or none. A table that rows share is read once."""
+    read, ids = cache(read_mark_sets), {spelling(entry.id) for entry in entries}
 
-    def marks(entry: Entry) -> list[Mark] | None:
+    def choice(entry: Entry) -> MarkChoice | None:
         check_files(entry)
-        assert entry.reference
-        if entry.reference.suffix.lower() not in (".csv", ".tsv", ".txt"):
+        if entry.reference is None:
+            return MarkChoice.of(())
+        if entry.reference.suffix.lower() not in tables.SUFFIXES:
             return None
-        table = read(entry.reference)
-        mine = marks_of(table, entry.id, entry.scan.name, stem_of(entry.scan))
-        if table and not mine and sharers[entry.reference] == 1 and len({mark.scan for mark in table}) == 1:
-            raise RefusedError(f"every mark in {entry.reference} is for {table[0].scan!r}. Make the two ids agree.")
-        return mine
+        by_path = ({name for name in names if spelling(name) not in ids} for names in names_of(entry.scan))
+        found = MarkChoice.by_name(read(entry.reference), [{entry.id}, *by_path])
+        return MarkChoice(found.named) if found.named else found
 
-    return {
-        entry.id: found
-        for entry, found in zip(entries, by_row(manifest, entries, marks), strict=True)
-        if found is not None
-    }
+    choices = zip(entries, by_row(manifest, entries, choice), strict=True)
+    return {entry.id: found for entry, found in choices if found}
+
+
+@dataclass(frozen=True)
+class Dataset(Generic[T]):
+    cases: list[T]
+    unreviewed: list[Entry]
+    """Left out, since the marks file that each shares with other rows does not speak of it."""
+
+    @classmethod
+    def of(cls, manifest: Path, entries: list[Entry], load: Callable[[Entry], T], progress: Progress) -> "Dataset[T]":
+        sharers, dataset = Counter(entry.reference for entry in entries), cls([], [])
+
+        def add(entry: Entry) -> None:
+            try:
+                dataset.cases.append(load(entry))
+            except UnreviewedError:
+                if sharers[entry.reference] == 1:
+                    raise RefusedError(
+                        f"the marks in {entry.reference} are another scan's. Check the pair, or make the ids agree."
+                    ) from None
+                dataset.unreviewed.append(entry)
+
+        by_row(manifest, progress(entries), add)
+        if not dataset.cases:
+            raise RefusedError(f"{manifest}: the marks name none of its scans. Make their scan column agree with id.")
+        return dataset

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpucad.calcium.training.evaluation import Outcome, froc, summarise
+from gpucad.io.dataset import Dataset
 from gpucad.io.output import OutputFolder, csv_text, json_text
 from gpucad.io.ownership import Kind
 from gpucad.report import plots
@@ -13,8 +14,15 @@ from gpucad.report import plots
 FORMAT_VERSION = 1
 
 
-def write_evaluation(outcomes: list[Outcome], folder: Path, provenance: dict[str, Any]) -> dict[str, Any]:
-    summary = {"format_version": FORMAT_VERSION, **summarise(outcomes), "provenance": provenance}
+def write_evaluation(
+    dataset: Dataset[Any], outcomes: list[Outcome], folder: Path, provenance: dict[str, Any]
+) -> dict[str, Any]:
+    summary = {
+        "format_version": FORMAT_VERSION,
+        **summarise(outcomes),
+        "unreviewed": [entry.id for entry in dataset.unreviewed],
+        "provenance": provenance,
+    }
     rows = [
         (
             o.id,

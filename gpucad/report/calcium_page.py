@@ -12,6 +12,7 @@ from gpucad.calcium.result import CalciumResult
 from gpucad.calcium.scoring import CATEGORY_LIMITS, CORONARY, DRS_LIMITS, WEIGHT_STEPS_HU
 from gpucad.calcium.volume.slabs import Slabs
 from gpucad.graphs import components
+from gpucad.io.marks import RULE
 from gpucad.io.tables import as_text
 from gpucad.report.pages import image_uri, polyline, render, windowed
 from gpucad.results import SURE
@@ -133,5 +134,6 @@ def calcium_page(result: CalciumResult, scan_id: str | None = None) -> str:
         "sure": SURE,
         "has_mass": result.mass_factor is not None,
         "scan_id": as_text(scan_id),
+        "saved_with": {"scan_identity": detail.survey.identity, **{name: rule[name] for name in RULE}},
     }
     return render("calcium.html", result=result, info=detail.scan.info, scan_id=scan_id, window=WINDOW_HU, data=data)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from gpucad.io.dataset import Dataset
 from gpucad.io.output import OutputFolder, csv_text, json_text
 from gpucad.io.ownership import Kind
 from gpucad.learn.classifiers import Scaler
@@ -37,9 +38,14 @@ def _sammon_plot(cases: Sequence[Case]) -> bytes:
 
 
 def write_evaluation(
-    cases: Sequence[Case], outcomes: list[Outcome], folder: Path, provenance: dict[str, Any]
+    dataset: Dataset[Case], outcomes: list[Outcome], folder: Path, provenance: dict[str, Any]
 ) -> dict[str, Any]:
-    summary = {"format_version": FORMAT_VERSION, **summarise(outcomes), "provenance": provenance}
+    summary = {
+        "format_version": FORMAT_VERSION,
+        **summarise(outcomes),
+        "unreviewed": [entry.id for entry in dataset.unreviewed],
+        "provenance": provenance,
+    }
     truth, probability = (
         np.concatenate([getattr(outcome, name) for outcome in outcomes]) for name in ("stenotic", "probability")
     )
@@ -47,7 +53,7 @@ def write_evaluation(
     roc = (_share_from(cuts, probability[side], side.sum()) for side in (~truth, truth))
     files: dict[str, bytes | str] = {
         "roc.png": plots.sensitivity_curve(next(roc), next(roc), "Share of healthy sections called stenotic"),
-        "sammon.png": _sammon_plot(cases),
+        "sammon.png": _sammon_plot(dataset.cases),
     }
     for kind in EVALUATED:
         found, false = (

@@ -15,7 +15,7 @@ from gpucad.bench.derivatives import correlations
 from gpucad.calcium.model import shipped_model
 from gpucad.calcium.training.dataset import load_cases
 from gpucad.calcium.training.evaluation import compare
-from gpucad.io.marks import Mark, marks_of, read_manifest, read_marks
+from gpucad.io.marks import Mark, read_manifest, read_marks
 from gpucad.scan import regrid, transform
 from training.anatomy_check import against_table
 
@@ -56,7 +56,9 @@ def test_qrm_phantom(data):
 def test_marked_lesions_score_as_listed(data, name):
     scan = automatic(data, name).scan
     for mark, row in zip(
-        marks_of(read_marks(data / "ct/lesions.csv"), name), rows(data, "lesions.csv", name), strict=True
+        [mark for mark in read_marks(data / "ct/lesions.csv") if mark.scan == name],
+        rows(data, "lesions.csv", name),
+        strict=True,
     ):
         if mark.label in ("LAD", "LCX", "RCA"):
             score, listed = score_calcium(scan, marks=[mark], backend="cpu").agatston, float(row["agatston"])
@@ -104,7 +106,7 @@ def test_evaluation_reads_saved_marks_as_scoring_does(data, cpu, tmp_path):
     rows = [f"{x},{y},{z},{lesion.label}\n" for lesion in result.lesions for x, y, z in lesion.marks_mm]
     (tmp_path / "marks.csv").write_text("x_mm,y_mm,z_mm,label\n" + "".join(rows))
     (tmp_path / "m.csv").write_text(f"scan,reference\n{result.scan.info.source},marks.csv\n")
-    (case,) = load_cases(tmp_path / "m.csv", tmp_path / "cache", cpu)
+    (case,) = load_cases(tmp_path / "m.csv", tmp_path / "cache", cpu).cases
     assert compare(case, shipped_model(), cpu).true_agatston == pytest.approx(result.agatston)
 
 

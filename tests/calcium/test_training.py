@@ -82,7 +82,7 @@ def test_every_kind_of_reference_gives_the_same_truth(kind, chest, scored, tmp_p
     top_down = scan.affine @ np.array([[-1, 0, 0, len(labels) - 1], [0, 1, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]])
     write_nifti(Scan(scan.voxels[::-1], top_down), tmp_path / "s.nii.gz")
     (tmp_path / "m.csv").write_text(f"scan,reference\ns.nii.gz,{name}\n")
-    (case,) = dataset.load_cases(tmp_path / "m.csv", tmp_path / "cache", cpu)
+    (case,) = dataset.load_cases(tmp_path / "m.csv", tmp_path / "cache", cpu).cases
     outcome = compare(case, shipped_model(), cpu)
     assert outcome.true_agatston == pytest.approx(scored.agatston)
     assert summarise([outcome])["figures"]["RCA_named_right"]["value"] == 1
@@ -97,7 +97,7 @@ def test_evaluation_counts_misses_false_positives_and_doubt(chest, scored, tmp_p
     )
     write_nifti(chest[0], tmp_path / "s.nii.gz")
     (tmp_path / "m.csv").write_text("scan,reference\ns.nii.gz,r.csv\n")
-    outcome = compare(dataset.load_cases(tmp_path / "m.csv", tmp_path / "cache", cpu)[0], shipped_model(), cpu)
+    outcome = compare(dataset.load_cases(tmp_path / "m.csv", tmp_path / "cache", cpu).cases[0], shipped_model(), cpu)
     counts = summarise([outcome])["counts"]
     assert (counts["lesions"], counts["found"], counts["false"]) == (len(coronary) - 1, len(coronary) - 2, 1)
     assert outcome.agatston == pytest.approx(scored.agatston - coronary[0].agatston)

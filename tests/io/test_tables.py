@@ -1,9 +1,7 @@
-from pathlib import Path
-
 import pytest
 
 from gpucad import RefusedError
-from gpucad.io.marks import marks_for_scan, read_manifest, read_marks
+from gpucad.io.marks import read_manifest, read_marks
 
 HEADER = "x_mm,y_mm,z_mm,label\n"
 
@@ -50,14 +48,6 @@ def test_other_cells_settle_a_comma(tmp_path, others, z):
 def test_faults_name_their_cause(tmp_path, text, cause):
     with pytest.raises(RefusedError, match=cause):
         read_marks(table(tmp_path, text))
-
-
-def test_a_cohorts_marks_go_to_the_right_scan(tmp_path):
-    path = table(tmp_path, "scan,x_mm,y_mm,z_mm,label\na,1,1,1,LAD\n'=b,2,2,2,RCA\n")
-    assert [mark.label for mark in marks_for_scan(path, Path("x/A.nii.gz"))] == ["LAD"]
-    assert [mark.label for mark in marks_for_scan(path, Path("c"), "=b")] == ["RCA"]
-    with pytest.raises(RefusedError, match="--id"):
-        marks_for_scan(path, Path("c"))
 
 
 def test_manifests(tmp_path):

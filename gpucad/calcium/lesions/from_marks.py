@@ -58,6 +58,8 @@ class Hit:
     """-1 where the mark meets nothing."""
     index: int
     """Flat, into the slabs."""
+    is_firm: bool = False
+    """It lies in its voxel, or its object would score. In a noisy scan, any point has a speck within reach."""
 
 
 def label_of(text: str, origin: str) -> str:
@@ -91,7 +93,8 @@ def locate_marks(marks: Sequence[Mark], objects: Objects, box: SearchBox) -> lis
             hits.append(Hit(mark, label, -1, -1))
             continue
         best = near[np.argmin(distance[near] + REACH_MM * ((distance[near] > 0) & ~plausible[owner[near]]))]
-        hits.append(Hit(mark, label, int(owner[best]), int(np.ravel_multi_index(tuple(zyx[best]), slabs.hu.shape))))
+        index = int(np.ravel_multi_index(tuple(zyx[best]), slabs.hu.shape))
+        hits.append(Hit(mark, label, int(owner[best]), index, bool(distance[best] == 0 or plausible[owner[best]])))
     said: dict[int, Hit] = {}
     for hit in hits:
         first = said.setdefault(hit.index, hit)

@@ -32,6 +32,20 @@ def marked_lesions(found: Survey, judged: Lesions | None) -> Lesions:
     return Lesions(lesion, label, coronary * 1.0, artery)
 
 
+def _with_aorta(marked: Lesions, judged: Lesions) -> Lesions:
+    """`marked`, and after them the model's aortic lesions, less any voxel that a mark has taken."""
+    free = np.flatnonzero((marked.of_voxel < 0) & (judged.label[judged.of_voxel] == "aorta"))
+    kept, lesion = np.unique(judged.of_voxel[free], return_inverse=True)
+    of_voxel = marked.of_voxel.copy()
+    of_voxel[free] = len(marked.label) + lesion
+    return Lesions(
+        of_voxel,
+        np.concatenate([marked.label, judged.label[kept]]),
+        np.concatenate([marked.probability, judged.probability[kept]]),
+        np.concatenate([marked.artery, judged.artery[kept]]),
+    )
+
+
 def _peaks(group: np.ndarray, hu: np.ndarray) -> np.ndarray:
     """The place of each group's highest value, the first where several tie, with the highest peaks first."""
     order = np.argsort(-hu, kind="stable")
@@ -55,15 +69,18 @@ def _worth_listing(found: Survey, lesions: Lesions, scores: np.ndarray) -> np.nd
 
 
 def list_lesions(
-    found: Survey, judged: Lesions | None, rule: Rule, backend: Backend, *, marked: bool
+    found: Survey, judged: Lesions | None, rule: Rule, backend: Backend, *, marked: bool, with_aorta: bool = False
 ) -> tuple[list[Lesion], np.ndarray]:
     """The lesions to report, and each candidate voxel's place among them, or -1."""
     lesions = marked_lesions(found, judged) if marked or judged is None else judged
+    asked_for = len(lesions.label)
+    if marked and with_aorta and judged:
+        lesions = _with_aorta(lesions, judged)
     candidates, slabs, count = found.candidates, found.slabs, len(lesions.label)
     scores = agatston_scores(
         candidates.index, candidates.hu, lesions.of_voxel, lesions.coronary, slabs.grid, rule, backend
     )
-    listed = np.ones(count, bool)
+    listed = (np.arange(count) < asked_for) | (scores > 0)
     if not marked:
         listed = _worth_listing(found, lesions, scores)
         lesions = replace(lesions, label=np.where(lesions.coronary & (scores == 0), "rejected", lesions.label))

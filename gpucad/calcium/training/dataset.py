@@ -1,6 +1,5 @@
 """The cases of a user's manifest."""
 
-from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,44 +14,45 @@ from gpucad.calcium.scoring import Rule
 from gpucad.calcium.training import references
 from gpucad.calcium.training.cases import Case
 from gpucad.io import first_accepted, inputs_of
-from gpucad.io.dataset import by_row, cached, marks_by_row
+from gpucad.io.dataset import Dataset, Progress, by_row, cached, marks_by_row
 from gpucad.io.fingerprint import digest, stamp
-from gpucad.io.marks import Entry, Mark, read_manifest
+from gpucad.io.mark_choice import MarkChoice, UnreviewedError
+from gpucad.io.marks import Entry, read_manifest
 from gpucad.scan import Scan
 
 
-def _case(entry: Entry, marks: list[Mark] | None, scan: Scan, backend: Backend) -> Case:
-    assert entry.reference
+def _case(entry: Entry, marks: MarkChoice | None, scan: Scan, backend: Backend) -> Case:
     atlas, rule = shipped_atlas(), Rule()
     # The candidates are those of a run without marks, so that a lesion that it would never see counts as missed.
     found = survey(scan, backend, atlas, rule)
-    if marks is not None:
-        marked = survey(scan, backend, atlas, rule, marks) if marks else found
+    if marks:
+        marked = survey(scan, backend, atlas, rule, marks)
         assert marked.features
         reference = references.marked_reference(
             marked, judge(marked.candidates, marked.features, shipped_model(), backend)
         )
-    elif entry.reference.suffix.lower() == ".xml":
-        reference = references.coca_reference(entry.reference, scan, found.slabs, rule, backend)
     else:
-        reference = references.mask_reference(entry.reference, entry.reference_format, scan, found.slabs, rule, backend)
+        reference = references.drawn_reference(entry, scan, found.slabs, rule, backend)
     return Case.of(entry.id, entry.patient, found, reference)
 
 
-def load_cases(
-    manifest: Path, cache: Path, backend: Backend, progress: Callable[[list[Entry]], Iterable[Entry]] = iter
-) -> list[Case]:
+def load_cases(manifest: Path, cache: Path, backend: Backend, progress: Progress = iter) -> Dataset[Case]:
     """Features are cached in `cache`, and found again only for a scan, reference or release that has changed."""
     entries = read_manifest(manifest)
     marks = marks_by_row(manifest, entries)
-    by_row(manifest, entries, lambda entry: [label_of(mark.label, mark.origin) for mark in marks.get(entry.id, ())])
+
+    def check(entry: Entry) -> None:
+        for given in marks[entry.id].named if entry.id in marks else ():
+            for mark in given.marks:
+                label_of(mark.label, mark.origin)
 
     def load(entry: Entry) -> Case:
-        assert entry.reference
-        mine = marks.get(entry.id)
-        truth = stamp(entry.reference) if mine is None else [(mark.point_mm, mark.label, mark.certain) for mark in mine]
+        if (mine := marks.get(entry.id)) and not mine.possible:
+            raise UnreviewedError
+        truth: object = [(each.said, each.identity, each.rule) for each in mine.possible] if mine else None
         release = gpucad.__version__, shipped_atlas().sha256, shipped_model().sha256
-        key = digest(entry.scan.resolve(), stamp(entry.scan), entry.series, truth, entry.reference_format, release)
+        scan = entry.scan.resolve(), stamp(entry.scan), entry.series
+        key = digest(scan, truth or (entry.reference and stamp(entry.reference)), entry.reference_format, release)
 
         def make() -> Case:
             return first_accepted(
@@ -61,4 +61,5 @@ def load_cases(
 
         return replace(cached(cache / f"{key}.h5", make, Case.load, Case.to_bytes), id=entry.id, patient=entry.patient)
 
-    return by_row(manifest, progress(entries), load)
+    by_row(manifest, entries, check)
+    return Dataset.of(manifest, entries, load, progress)

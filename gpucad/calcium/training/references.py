@@ -15,6 +15,7 @@ from gpucad.calcium.volume.slabs import Slabs
 from gpucad.errors import RefusedError
 from gpucad.io import read_scan
 from gpucad.io.coca import read_outlines
+from gpucad.io.marks import Entry
 from gpucad.scan import Scan, transform
 
 MASK_LABELS = {"gpucad": CORONARY, "orcascore": ("LAD", "LCX", "RCA")}
@@ -24,7 +25,7 @@ def marked_reference(found: Survey, judged: Lesions | None, *, forgiving: bool =
     """The voxels that scoring from the same marks would take. With `judged` None, no model has a say in them."""
     hits = [hit for hit in found.hits if hit.object >= 0]
     for hit in found.hits:
-        if hit.object < 0 and hit.mark.certain and not forgiving:
+        if hit.object < 0 and hit.label in CORONARY and hit.mark.certain and not forgiving:
             raise missed(hit)
     candidates = found.candidates
     taken = claim(hits, candidates, found.slabs, judged)
@@ -90,3 +91,10 @@ def coca_reference(path: Path, scan: Scan, slabs: Slabs, rule: Rule, backend: Ba
         named = outline.name.strip() and not outline.name.strip().isdigit() and outline.name != "Unnamed"
         kinds.append(np.full(len(rows), class_of(label_of(outline.name, path.name) if named else "coronary")))
     return _painted(transform(scan.affine, np.vstack(points)), np.concatenate(kinds), slabs, rule, backend)
+
+
+def drawn_reference(entry: Entry, scan: Scan, slabs: Slabs, rule: Rule, backend: Backend) -> Reference:
+    assert entry.reference
+    if entry.reference.suffix.lower() == ".xml":
+        return coca_reference(entry.reference, scan, slabs, rule, backend)
+    return mask_reference(entry.reference, entry.reference_format, scan, slabs, rule, backend)

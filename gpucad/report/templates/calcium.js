@@ -98,8 +98,11 @@ function relabel(label) {
 
 function save() {
   const named = data.scan_id === null ? [] : [`"${data.scan_id.replaceAll('"', '""')}"`];
-  const rows = data.lesions.flatMap((lesion, i) => lesion.marks_mm.map((point) => [...named, ...point, labels[i]]));
-  const text = [[...named.map(() => "scan"), "x_mm", "y_mm", "z_mm", "label"], ...rows].map((row) => row.join(",") + "\n").join("");
+  const marks = data.lesions.flatMap((lesion, i) => lesion.marks_mm.map((point) => [...point, labels[i]]));
+  // A scan with nothing to mark still gets a row, to say which scan was reviewed.
+  const rows = (marks.length ? marks : [["", "", "", "none"]]).map((mark) => [...named, ...mark, ...Object.values(data.saved_with)]);
+  const header = [...named.map(() => "scan"), "x_mm", "y_mm", "z_mm", "label", ...Object.keys(data.saved_with)];
+  const text = [header, ...rows].map((row) => row.join(",") + "\n").join("");
   const link = Object.assign(document.createElement("a"), { download: "marks.csv" });
   link.href = URL.createObjectURL(new Blob([text], { type: "text/csv" }));
   link.click();

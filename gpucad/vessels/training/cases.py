@@ -1,6 +1,6 @@
 """A tree reduced to what training and evaluation need: its evidence and its marks."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -11,8 +11,9 @@ from gpucad.backends import Backend
 from gpucad.errors import RefusedError
 from gpucad.geometry import norm
 from gpucad.io import first_accepted, inputs_of
-from gpucad.io.dataset import by_row, cached, marks_by_row
+from gpucad.io.dataset import Dataset, Progress, by_row, cached, marks_by_row
 from gpucad.io.fingerprint import digest, stamp
+from gpucad.io.mark_choice import UnreviewedError
 from gpucad.io.marks import Entry, Mark, read_manifest
 from gpucad.io.tables import word
 from gpucad.learn.store import Format, Stored
@@ -87,9 +88,7 @@ def _checked(mark: Mark) -> Mark:
     return replace(mark, label=word(mark.label))
 
 
-def load_cases(
-    manifest: Path, cache: Path, backend: Backend, progress: Callable[[list[Entry]], Iterable[Entry]] = iter
-) -> list[Case]:
+def load_cases(manifest: Path, cache: Path, backend: Backend, progress: Progress = iter) -> Dataset[Case]:
     """Evidence is cached in `cache`, and made again only for an input or release that has changed."""
     entries = read_manifest(manifest)
     tables = marks_by_row(manifest, entries)
@@ -97,11 +96,14 @@ def load_cases(
     def marks(entry: Entry) -> list[Mark]:
         if entry.id not in tables:
             raise RefusedError(f"the reference {entry.reference} is not a marks file. Give a CSV.")
-        return [_checked(mark) for mark in tables[entry.id]]
+        return [_checked(mark) for given in tables[entry.id].named for mark in given.marks]
 
     by_row(manifest, entries, marks)
 
     def load(entry: Entry) -> Case:
+        if not tables[entry.id].named:
+            raise UnreviewedError
+
         def make() -> Case:
             _, tree = first_accepted(inputs_of(entry.scan, "vessels", entry.series), lambda one: tree_of(one, backend))
             return Case(entry.id, entry.patient, Evidence.of(tree), [])
@@ -119,4 +121,4 @@ def load_cases(
                 )
         return case
 
-    return by_row(manifest, progress(entries), load)
+    return Dataset.of(manifest, entries, load, progress)

@@ -1,0 +1,85 @@
+"""What a journal stores of each scan and each correction."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+from gpucad.io.fingerprint import digest
+from gpucad.io.marks import MarkSet
+
+SCORED = ("ok", "review")
+Record = dict[str, Any]
+"""`row` for results.csv, the scan's `identity` if it could be read, and the `correction` that was applied. A scan that
+was measured also has its `lesions`, their `features`, and its `provenance`."""
+Peak = tuple[float, ...]
+
+
+def peaks_of(record: Record) -> list[Peak]:
+    """Each lesion's position and peak HU. Version 1 stored no identity, so its scans are known by these."""
+    return [(*each["point_mm"], each.get("peak_hu", 0)) for each in record.get("lesions", ())]
+
+
+def has_most_of(peaks: Collection[Peak], record: Record) -> bool:
+    """It need not have all, since another threshold or release can join two lesions."""
+    return 2 * len(set(peaks) & set(peaks_of(record))) >= len(peaks)
+
+
+@dataclass(frozen=True)
+class Place:
+    """Where a row's scan was last found, and what it held."""
+
+    root: str
+    found_id: str
+    """Its id under that root. The row has another if a scan of another root had taken this one."""
+    path: str
+    part: str = ""
+    study_uid: str = ""
+    identity: str = ""
+
+    def to_json(self) -> dict[str, str]:
+        return {
+            "root": self.root,
+            "found_id": self.found_id,
+            "path": self.path,
+            "part": self.part,
+            "study_uid": self.study_uid,
+            "identity": self.identity,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, str]) -> "Place":
+        return cls(*(stored[name] for name in ("root", "found_id", "path", "part", "study_uid", "identity")))
+
+
+@dataclass(frozen=True)
+class Correction:
+    marks: MarkSet
+    """Their identity is that of the scan that they were tried on. Version 1's have none until they find it."""
+    id: str
+    """Of its row when it was made, for messages."""
+    study_uid: str = ""
+    series_uid: str = ""
+    peaks: tuple[Peak, ...] = ()
+    """Version 1's alone: the lesions that the marks gave, by which their scan is known."""
+    is_pruned: bool = False
+    """The user knows that its scan is gone. It is kept all the same, in case that comes back."""
+
+    @cached_property
+    def digest(self) -> str:
+        return digest(self.marks.said)
+
+    def to_json(self) -> dict[str, Any]:
+        return {
+            "marks": self.marks.to_json(),
+            "id": self.id,
+            "study_uid": self.study_uid,
+            "series_uid": self.series_uid,
+            "peaks": self.peaks,
+            "is_pruned": self.is_pruned,
+        }
+
+    @classmethod
+    def from_json(cls, stored: dict[str, Any]) -> "Correction":
+        marks, peaks = MarkSet.from_json(stored["marks"]), tuple(map(tuple, stored["peaks"]))
+        return cls(marks, stored["id"], stored["study_uid"], stored["series_uid"], peaks, stored["is_pruned"])
