@@ -154,7 +154,7 @@ class Corrections:
         def is_replaced(old: Correction) -> bool:
             if not old.marks.identity:
                 return old.id in self._tried_on
-            return old.marks.identity in identities and not self._is_at_home(old)
+            return old.marks.identity in identities and self._held_by(old.id) != old.marks.identity
 
         given = [same or next(each_new) for same in repeated]
         in_order = [each for each in (*earlier, *given) if not is_replaced(each)]
