@@ -195,6 +195,11 @@ def test_unused_vertices_do_not_matter():
     np.testing.assert_array_equal(lumen(points, FACES), lumen(POINTS, FACES))
 
 
+def test_the_order_of_the_faces_does_not_move_the_grid():
+    orders = (np.random.default_rng(seed).permutation(FACES) for seed in range(8))
+    assert len({rasterise(Mesh(POINTS.astype(float) * 0.37, faces), "mm").affine.tobytes() for faces in orders}) == 1
+
+
 def aorta(widths_cm, below_arch_cm):
     turn = np.linspace(0, np.pi, 20)
     arch = np.stack([-4 - 4 * np.cos(turn), 0 * turn, 4 * np.sin(turn)], axis=1)

@@ -102,5 +102,7 @@ def rasterise(
         guess = "not the right unit" if is_too_large else f"perhaps {small_unit}"
         raise unclear_unit(units, sides.max(), 2 * radius, guess)
     size = max(min(radius / 3.5, max(0.35, radius / 12)), np.cbrt(sides.prod() / MAX_RASTER_VOXELS), sides.max() / 4000)
+    # The last bits of the radius depend on the order of the faces, and would break ties between centrelines.
+    size = round(float(size), 9)
     scan = _fill(corners, consistent, np.array(spacing_xyz or (size,) * 3), margin)
     return Scan(scan.voxels, scan.affine, ScanInfo(source=mesh.source))
