@@ -115,7 +115,7 @@ def test_a_series_at_3_mm_loses_for_a_fault_and_is_flagged_if_read(tmp_path, wor
     [
         ({"SeriesDescription": "40 keV"}, {"SeriesDescription": "68 keV", "ImageType": DERIVED}),
         ({"KVP": 80}, {"KVP": 120}),
-        ({"SeriesDescription": "Chest"}, {"SeriesDescription": "DS_CaScSeq CaSc"}),
+        ({"SeriesDescription": "Lung ca screening"}, {"SeriesDescription": "DS_CaScSeq"}),
     ],
 )
 def test_preferences(tmp_path, worse, better):
@@ -167,7 +167,10 @@ def test_vessels_take_an_original_ct_but_a_subtracted_mr(tmp_path):
 
 def test_the_next_series_is_read_for_review_when_the_best_lacks_slices(tmp_path):
     best = series(1)
-    save(best[:8] + best[14:] + series(2, 2.5), tmp_path)
+    save(best[:8] + best[14:] + series(3, ContrastBolusAgent="iohexol"), tmp_path)
+    with pytest.raises(RefusedError, match="6 slices are missing"):
+        read_scan(tmp_path)
+    save(series(2, 2.5), tmp_path)
     assert (chosen(tmp_path), flags(tmp_path)) == (2, {"series_passed_over": True})
 
 

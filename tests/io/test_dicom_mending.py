@@ -66,6 +66,11 @@ def test_repeats_and_strays_are_left_out(tmp_path, extra, told):
     assert_clean(tmp_path, *["slices_left_out"] * (extra != "a second acquisition far above"))
 
 
+def test_end_slices_with_another_field_of_view(tmp_path):
+    save(clean() + others(COUNT, 3, PixelSpacing=[1, 1]), tmp_path)
+    assert_clean(tmp_path, "slices_left_out")
+
+
 def test_a_whole_acquisition_is_preferred_to_an_earlier_abandoned_one(tmp_path):
     whole = clean(AcquisitionNumber=2)
     save(others(0, 12, numbered_from=1, AcquisitionNumber=1) + whole, tmp_path)
@@ -96,6 +101,7 @@ def test_a_short_plain_scan_within_a_long_one_with_contrast(tmp_path):
     "tags",
     [
         {"ImageType": r"DERIVED\SECONDARY\SCREEN SAVE"},
+        {"ImageType": r"DERIVED\SECONDARY\DOSE_INFO"},
         {"SOPClassUID": uid.SecondaryCaptureImageStorage},
         {"ImageType": r"DERIVED\SECONDARY\AXIAL\MIP"},
     ],
@@ -103,6 +109,14 @@ def test_a_short_plain_scan_within_a_long_one_with_contrast(tmp_path):
 def test_a_screen_save_in_the_series(tmp_path, tags, level):
     save(clean() + others(level, 1, **tags), tmp_path)
     assert_clean(tmp_path)
+
+
+def test_a_derived_image_numbered_among_the_originals_takes_no_level(tmp_path):
+    datasets = clean()
+    for dataset in datasets[13:]:
+        dataset.InstanceNumber += 1
+    save(datasets + others(12, 1, numbered_from=14, ImageType=r"DERIVED\SECONDARY"), tmp_path)
+    assert_clean(tmp_path, "slices_left_out")
 
 
 def test_a_whole_volume_stored_as_secondary_captures(tmp_path):

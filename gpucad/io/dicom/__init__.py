@@ -7,10 +7,10 @@ from pathlib import Path
 from gpucad.errors import AccessError, RefusedError
 from gpucad.flag import Flag
 from gpucad.io.dicom.choice import describe, name_of, named, ranked
-from gpucad.io.dicom.content import is_derived, why_unfit
+from gpucad.io.dicom.content import has_contrast, is_derived, why_unfit
 from gpucad.io.dicom.files import Source, sources_under
 from gpucad.io.dicom.grid import Grid, grid_of, uneven
-from gpucad.io.dicom.headers import Damaged, Frame, Tags, folder_of, read_headers
+from gpucad.io.dicom.headers import Damaged, Frame, Tags, cut_off, read_headers
 from gpucad.io.dicom.pixels import check_readable, read_pixels
 from gpucad.io.dicom.remarks import flags_of
 from gpucad.io.dicom.stack import Stack
@@ -22,8 +22,7 @@ MAX_SERIES_TRIED = 4
 
 
 def _refusal(damaged: Damaged) -> RefusedError:
-    cause = f"the file {damaged.source.name} is cut off or damaged. Copy it again, or remove it."
-    return damaged.refusal or RefusedError(cause)
+    return damaged.refusal or cut_off(damaged.source)
 
 
 def _no_slices(frames: list[Frame]) -> RefusedError:
@@ -68,13 +67,13 @@ def _check_whole(stack: Stack, damaged: list[Damaged]) -> None:
     """A damaged file may be the first or last slice, which leaves no gap to notice."""
     if not damaged:
         return
-    folders = {folder_of(frame.source) for frame in stack.frames}
+    folders = {frame.source.folder for frame in stack.frames}
     uids = {frame.tags["SeriesInstanceUID"] for frame in stack.frames}
     if len(folders) == len(stack.frames) > 1:  # A folder for each slice.
-        folders |= {folder_of(file.source) for file in damaged if folder_of(file.source).parent == min(folders).parent}
+        folders |= {file.source.folder for file in damaged if file.source.folder.folder == min(folders).folder}
     for file in damaged:
         may_be_of_series = len(uids) > 1 or min(uids).startswith(file.series_uid)
-        if (may_be_of_series and folder_of(file.source) in folders) or file.series_uid in uids - {""}:
+        if (may_be_of_series and file.source.folder in folders) or file.series_uid in uids - {""}:
             raise _refusal(file)
 
 
@@ -142,6 +141,8 @@ def read_study(path: Path, series: str | None, purpose: str, files: Sequence[Sou
     for place, stack in enumerate(ranked(wanted, purpose), 1):
         if tried[is_derived(stack.tags)] == MAX_SERIES_TRIED:
             continue
+        if refusals and purpose == "calcium" and has_contrast(stack.tags) > has_contrast(refusals[0][0].tags):
+            break  # Its own refusal would hide what is wrong with the plain series.
         _check_whole(stack, damaged)
         try:
             grid = _usable_grid(stack, purpose)

@@ -31,7 +31,7 @@ LIKE_120_KV_KEV, NEAR_KEV = 70, 5
 MIN_VESSEL_SLICES, THICK_FOR_VESSELS_MM = 16, 2.5
 # Siemens kernels carry a sharpness number; the other makers' have names or letters.
 SHARP_KERNEL = re.compile(r"^[A-Z][a-z]?[5-9]\d|LUNG|BONE|EDGE|SHARP|^FC(3|5|8)\d|^(D|E|L|Y[A-F])$")
-MADE_FOR_SCORING = re.compile(r"(?<![A-Z])(CA|CALC|CALCIUM|SMART)[\W_]?SC(OR|(?![A-Z]))|(?<![A-Z])CACS?(?![A-Z])")
+MADE_FOR_SCORING = re.compile(r"(?<![A-Z])(CA|CALC|CALCIUM|SMART)[\W_]?SC(OR|SEQ|(?![A-Z]))|(?<![A-Z])CACS?(?![A-Z])")
 ANGIOGRAM = re.compile(r"TOF|ANGIO|[CM][TR]A\b|DSA")
 Rank = tuple[tuple[bool, ...], tuple[float, ...]]
 """A stack's kind, and its faults from the gravest down. Less is better."""

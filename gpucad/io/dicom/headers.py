@@ -7,7 +7,6 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
-from pathlib import Path
 from typing import BinaryIO
 
 from pydicom.filereader import read_partial
@@ -41,6 +40,8 @@ class Tags(dict[str, str]):
         return ""
 
     def numbers(self, keyword: str) -> tuple[float, ...]:
+        if keyword not in self:
+            return ()
         try:
             values = tuple(map(float, self[keyword].replace(",", ".").split("\\")))
         except ValueError:
@@ -97,14 +98,17 @@ def refusal_for(source: Source, error: Exception) -> RefusedError | None:
     return None
 
 
-def folder_of(source: Source) -> Path:
-    return Path(source.path, source.member).parent
+def cut_off(source: Source) -> RefusedError:
+    return RefusedError(f"the file {source.name} is cut off or damaged. Copy it again, or remove it.")
 
 
 def unreadable_syntax(source: Source, syntax: str) -> RefusedError:
+    with quietly():
+        known_as = UID(syntax)
+    if not known_as.is_valid:
+        return cut_off(source)
     return RefusedError(
-        f"the file {source.name} is in the transfer syntax {UID(syntax).name}, which gpucad cannot decode. "
-        + EXPORT_AGAIN
+        f"the file {source.name} is in the transfer syntax {known_as.name}, which gpucad cannot decode. {EXPORT_AGAIN}"
     )
 
 

@@ -4,21 +4,30 @@ from collections.abc import Iterator
 
 from gpucad.flag import Flag
 from gpucad.io.dicom.choice import LIKE_120_KV_KEV, NEAR_KEV, TOO_THICK_MM, kev_error, seen_share
-from gpucad.io.dicom.content import is_derived, is_lossy, is_monoenergetic, kev
-from gpucad.io.dicom.stack import Stack
+from gpucad.io.dicom.content import is_capture, is_derived, is_lossy, is_monoenergetic, kev, signs
+from gpucad.io.dicom.headers import Frame
+from gpucad.io.dicom.stack import Stack, normal_of
 from gpucad.io.dicom.stacks import LOCALISER, SCREENSHOT, why_no_slice
 from gpucad.scan import THICK_MM
 
 HALF_SEEN = 0.5
+PARALLEL_COSINE = 0.99
+
+
+def _could_belong(frame: Frame, stack: Stack) -> bool:
+    """Whether an image that does not fit the stack was meant as a slice of it, unlike a localiser or a reformat."""
+    if fault := why_no_slice(frame):
+        return fault not in (LOCALISER, SCREENSHOT)
+    is_parallel = abs(normal_of(frame) @ stack.normal) > PARALLEL_COSINE
+    return is_parallel and not is_capture(frame.tags) and not signs(frame.tags)
 
 
 def _left_out(stack: Stack) -> Iterator[Flag]:
-    unplaced = [frame for frame in stack.unlike if why_no_slice(frame) not in (None, LOCALISER, SCREENSHOT)]
-    if frames := [*stack.left_out, *unplaced]:
+    if frames := [*stack.left_out, *(frame for frame in stack.unlike if _could_belong(frame, stack))]:
         yield Flag(
             "slices_left_out",
             f"{len(frames)} image(s) of the series, such as {frames[0].source.name}, were left out: they repeat a "
-            "level, lie apart from the rest, or have no place.",
+            "level, lie apart from the rest, or do not fit its grid.",
         )
 
 

@@ -118,7 +118,7 @@ def _sweeps(levels: list[list[Frame]]) -> list[list[Frame]]:
     """The evenly spaced runs in which the scanner made the slices, best first."""
     level_of = {frame: place for place, level in enumerate(levels) for frame in level}
     sweeps = []
-    for alike in grouped(level_of, _make):
+    for alike in grouped(level_of, lambda frame: (_make(frame), is_derived(frame.tags))):
         is_numbered = len({frame.number for frame in alike}) > 1
         as_counted = _in_sweeps(_in_turn(alike, lambda frame: frame.number)) if is_numbered else []
         is_orderly = 0 < len(as_counted) <= len(alike) / 2  # Some exports number their files in no order.

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpucad.io.dicom.content import SCREEN_SAVE, is_capture, is_localiser, signs
-from gpucad.io.dicom.headers import Frame, folder_of
+from gpucad.io.dicom.headers import Frame
 from gpucad.io.dicom.repeats import volumes_of
 from gpucad.io.dicom.stack import Stack, grouped, in_height_order
 from gpucad.io.dicom.strays import usable_parts
@@ -64,7 +64,7 @@ def _regrouped(loners: list[Frame]) -> list[list[Frame]]:
     clues: tuple[Callable[[Frame], Hashable], ...] = (
         lambda frame: frame.tags["SeriesNumber"],
         lambda frame: frame.tags["FrameOfReferenceUID"],
-        lambda frame: folder_of(frame.source),
+        lambda frame: frame.source.folder,
     )
     groups = grouped(loners, _likeness)
     for clue in clues:
