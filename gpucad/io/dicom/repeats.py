@@ -25,9 +25,10 @@ from gpucad.io.dicom.stack import (
 PHASE_TAGS = (
     "NominalPercentageOfCardiacPhase", "TemporalPositionIdentifier", "TemporalPositionIndex", "StackID", "TriggerTime",
     "ScanOptions", "ImageComments", "ImageType", "FrameType", "ConvolutionKernel", "EchoNumbers",
-    "MonoenergeticEnergyEquivalent", "SeriesNumber", "SeriesDescription", "PatientSex", "StudyDate",
-    "FrameOfReferenceUID",
+    "MonoenergeticEnergyEquivalent", "SeriesNumber", "SeriesDescription",
 )  # fmt: skip
+STUDY_TAGS = ("PatientSex", "StudyDate", "FrameOfReferenceUID")
+"""These part two patients whom an anonymiser has left with one series UID."""
 ACQUISITION_TAGS = ("AcquisitionNumber", "FrameAcquisitionNumber")
 NEVER_JOINED_TAGS = (
     "TemporalPositionIdentifier", "TemporalPositionIndex", "EchoNumbers", "ConvolutionKernel", "SeriesDescription",
@@ -50,7 +51,7 @@ def _by_level(frames: list[Frame]) -> list[list[Frame]]:
 
 def _by_tag(frames: list[Frame], levels: int) -> list[list[Frame]] | None:
     """The volumes that one tag parts `frames` into, each with most of the levels."""
-    for keyword in (*PHASE_TAGS, *ACQUISITION_TAGS):
+    for keyword in (*PHASE_TAGS, *ACQUISITION_TAGS, *STUDY_TAGS):
         parts = grouped(frames, lambda frame, k=keyword: frame.tags[k])  # type: ignore[misc]
         sizes = list(map(len, parts))
         if len(parts) == 1 or min(sizes) <= max(levels / 2, 1):
@@ -58,7 +59,7 @@ def _by_tag(frames: list[Frame], levels: int) -> list[list[Frame]] | None:
         if keyword in ACQUISITION_TAGS and max(sizes) < WHOLE_SHARE * levels:
             continue
         if all(len(_by_level(part)) > max(levels / 2, WHOLE_SHARE * len(part)) for part in parts):
-            return parts
+            return sorted(parts, key=lambda part: min(f.number for f in part)) if keyword in STUDY_TAGS else parts
     return None
 
 
