@@ -1,6 +1,4 @@
-"""Each box feature's correlation with its Gaussian derivative, at the candidates of the given
-scans: the lowest of them.
-"""
+"""Each box feature's lowest correlation with its Gaussian derivative, at the candidates of the given scans."""
 
 from pathlib import Path
 

@@ -1,49 +1,71 @@
 #!/usr/bin/env bash
-# Everything that needs a real GPU: parity tests, compute-sanitizer, and the benchmark.
+# Everything that needs a real GPU.
 #
-#   bench/gpu_check.sh stage [DATA]   where there is a network: put wheels, and crops of real scans, in staged/
-#   bench/gpu_check.sh [OUT]          on the GPU machine, offline: needs CuPy, SciPy, scikit-image and -learn, h5py, typer, pytest
+#   bench/gpu_check.sh stage [DATA]      where there is a network: put wheels, and four real scans, in staged/
+#   bench/gpu_check.sh [OUT] [STEP...]   on the GPU machine, offline. By default every step, with its output in OUT/log
+#
+# That machine needs CuPy, SciPy, scikit-image, scikit-learn, h5py, matplotlib, Jinja2, filelock, typer and pytest.
 set -uo pipefail
 cd "$(dirname "$0")/.."
 
+STEPS=(doctor tests races demo batch memcheck initcheck bench real)
+WHEELS=("cucim-cu${CUDA_MAJOR:-13}==26.10.0" bkeccl==0.1.0 chardet==7.8.0 isal==1.9.1 nibabel==5.5.0 pydicom==3.0.2)
+SCANS=(ct/4dlung-113.nii.gz ct/lidc-0306.nii.gz vessels/dsa-aneurysm.nii.gz vessels/mra-head.nii.gz)
+KERNEL_TESTS=(tests/backends/test_operations.py tests/calcium/test_on_the_device.py tests/vessels/test_measuring.py)
+OTHER_TESTS=(tests/calcium/test_marks.py tests/calcium/test_scoring.py tests/learn/test_classifiers.py
+    tests/version1/test_version1.py tests/vessels/test_masks.py)
+
 if [ "${1:-}" = stage ]; then
+    rm -rf staged/wheels
     python -m pip download --no-deps --only-binary :all: --python-version "${PYTHON_VERSION:-3.12}" \
-        --platform manylinux_2_28_x86_64 --platform manylinux_2_17_x86_64 -d staged/wheels \
-        "cucim-cu${CUDA_MAJOR:-13}" bkeccl isal jinja2 lazy_loader markupsafe nibabel psutil pydicom threadpoolctl || exit
-    for scan in ${2:+ct/4dlung-113.nii.gz ct/lidc-0306.nii.gz vessels/dsa-aneurysm.nii.gz vessels/mra-head.nii.gz}; do
-        mkdir -p "staged/data/$(dirname "$scan")" && install -m 644 "$2/$scan" "staged/data/$scan" || exit
+        --platform manylinux_2_28_x86_64 --platform manylinux_2_17_x86_64 -d staged/wheels "${WHEELS[@]}" || exit
+    for scan in ${2:+"${SCANS[@]}"}; do
+        install -D -m 644 "$2/$scan" "staged/data/$scan" || exit
     done
     du -sh staged
     exit
 fi
 
 out=${1:-gpu-check}
-site=$(mktemp -d)
-mkdir -p "$out"
-for wheel in staged/wheels/*.whl; do [ -e "$wheel" ] && python -m zipfile -e "$wheel" "$site"; done
-cp -r gpucad "$site/" && cp -r kernels "$site/gpucad/"
-export PYTHONPATH="$site:$PWD/tests" PYTHONSAFEPATH=1
-failed=0
-step() {
-    echo "== $1"
-    "${@:2}" > "$out/$1.log" 2>&1 || { failed=1; echo FAILED; }
-    tail -n 45 "$out/$1.log"
-}
-tests=(python -m pytest -q -o pythonpath= -p no:cacheprovider)
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+mkdir -p "$out" "$work/site"
+for wheel in staged/wheels/*.whl; do [ -e "$wheel" ] && python -m zipfile -e "$wheel" "$work/site"; done
+cp -r gpucad bench "$work/site/" && cp -r kernels "$work/site/gpucad/"
+export PYTHONPATH="$work/site:$PWD/tests${PYTHONPATH:+:$PYTHONPATH}" PYTHONSAFEPATH=1 PYTHONUNBUFFERED=1
+pytest=(python -m pytest -q -o pythonpath= -p no:cacheprovider -m gpu)
 
-python -c "import gpucad.backends as b; print(b.get_backend('cuda').describe())" || exit
-step doctor python -m gpucad doctor --backend cuda
-step parity "${tests[@]}" tests/backends/test_operations.py tests/calcium/test_scoring.py tests/calcium/test_pipeline.py \
-    tests/vessels/test_measuring.py tests/learn/test_classifiers.py -k "cuda or identical or backends"
-for tool in memcheck racecheck; do
-    if command -v compute-sanitizer > /dev/null; then
-        step "$tool" compute-sanitizer --tool "$tool" --error-exitcode 1 "${tests[@]}" tests/backends/test_operations.py -k "cuda or identical"
-    else
-        echo "== $tool: not run, since compute-sanitizer is not installed"
-    fi
+gpucad() { python -m gpucad "$@"; }
+
+# CuPy's pool hands out pieces of large blocks, and used ones again, which hides overruns and unset memory.
+sanitize() {
+    compute-sanitizer --tool "$1" --error-exitcode 1 "${pytest[@]}" -p bench.without_pool "${KERNEL_TESTS[@]}"
+}
+
+timed() {
+    gpucad bench --backend cuda --peers --json "$out/$1.json" "${@:2}" && python -m bench.gpu_targets "$out/$1.json"
+}
+
+step_doctor() { gpucad doctor --backend cuda; }
+step_tests() { "${pytest[@]}" "${KERNEL_TESTS[@]}" "${OTHER_TESTS[@]}"; }
+step_races() { python -m bench.races ${RACES:-}; }
+step_demo() { gpucad demo -o "$work/demo" --backend cuda; }
+step_batch() { python -m bench.gpu_batch "$work/batch" ${BATCH:-}; }
+step_memcheck() { sanitize memcheck; }
+step_initcheck() { sanitize initcheck; }
+step_bench() { timed bench; }
+step_real() {
+    [ -d staged/data ] || { echo "No scans are staged."; return 1; }
+    timed real $(printf -- '--ct %s ' staged/data/ct/*) $(printf -- '--angiogram %s ' staged/data/vessels/*)
+}
+
+# Without this, the tests would fall back on emulation, and pass.
+python -c "from gpucad.backends import get_backend; print(get_backend('cuda').describe())" | tee -a "$out/log" || exit
+[ $# -gt 1 ] && STEPS=("${@:2}")
+failed=()
+for step in "${STEPS[@]}"; do
+    echo "== $step" | tee -a "$out/log"
+    "step_$step" 2>&1 | tee -a "$out/log" | tail -n 30 || failed+=("$step")
 done
-step bench python -m gpucad bench --backend cuda --peers
-if [ -d staged/data ]; then
-    step bench-real python -m gpucad bench --backend cuda --peers $(printf -- '--ct %s ' staged/data/ct/*) $(printf -- '--angiogram %s ' staged/data/vessels/*)
-fi
-exit $failed
+echo "Failed: ${failed[*]:-none}, after $SECONDS s" | tee -a "$out/log"
+[ ${#failed[@]} = 0 ]

@@ -32,11 +32,15 @@ def cc3d_statistics(volume: np.ndarray) -> Contenders:
 
 
 def labelling(volume: np.ndarray) -> Contenders:
-    import SimpleITK as sitk
-
     def with_scipy() -> Any:
         labels = ndimage.label(volume >= 130, CUBE)[0]
         return ndimage.find_objects(labels), np.bincount(labels[labels > 0])
+
+    yield from cc3d_statistics(volume)
+    yield "SciPy", with_scipy
+    if not find_spec("SimpleITK"):
+        return
+    import SimpleITK as sitk
 
     def with_itk() -> None:
         shapes = sitk.LabelShapeStatisticsImageFilter()
@@ -44,8 +48,6 @@ def labelling(volume: np.ndarray) -> Contenders:
         shapes.Execute(sitk.ConnectedComponent(image >= 130, True))
 
     image = sitk.GetImageFromArray(volume)
-    yield from cc3d_statistics(volume)
-    yield "SciPy", with_scipy
     yield "SimpleITK", with_itk
 
 
@@ -103,9 +105,10 @@ def gaussian_derivatives(volume: np.ndarray, spacing_mm: np.ndarray, points: np.
 
 
 def dicom_reading(folder: Path) -> Contenders:
-    import SimpleITK as sitk
+    if find_spec("SimpleITK"):
+        import SimpleITK as sitk
 
-    yield "SimpleITK", lambda: sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder)))
+        yield "SimpleITK", lambda: sitk.ReadImage(sitk.ImageSeriesReader.GetGDCMSeriesFileNames(str(folder)))
 
 
 def skeletons(mask: Scan) -> Contenders:

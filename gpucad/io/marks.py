@@ -97,7 +97,7 @@ class Entry:
 def _is_a_mark(row: Row) -> bool:
     if not row["label"]:
         raise RefusedError(f"line {row.line} has no label. Give one for every mark.")
-    if word(row["certain"]) not in CERTAIN:
+    if row["certain"] and not (word(row["certain"]) and word(row["certain"]) in CERTAIN):
         raise RefusedError(f"line {row.line}: certain is {row['certain']!r}. Write yes or no.")
     return word(row["label"]) not in NOTHING or any(row[column] for column in POSITION)
 
