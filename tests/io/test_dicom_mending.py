@@ -12,6 +12,7 @@ from pydicom import uid
 from gpucad import RefusedError, Scan, read_scan, score_calcium
 from gpucad.errors import AccessError
 from gpucad.io.dicom.files import Source
+from gpucad.io.dicom.headers import USUAL_HEADER_BYTES
 from gpucad.scan import axial_affine, regrid
 
 COUNT = 40
@@ -224,6 +225,14 @@ def test_what_cannot_be_read_is_not_called_damaged_or_missing(tmp_path, change, 
     message = str(refusal.value).replace(str(tmp_path), "")
     assert "damaged" not in message
     assert "missing" not in message
+
+
+def test_headers_of_any_length(tmp_path):
+    datasets = clean()
+    for z, dataset in enumerate(datasets):  # They end all round the size that is first read.
+        dataset.add_new(0x00091001, "OB", bytes(USUAL_HEADER_BYTES - 20 * z - 200))
+    save(datasets, tmp_path)
+    assert_clean(tmp_path)
 
 
 def test_a_web_page_saved_as_a_slice(tmp_path):

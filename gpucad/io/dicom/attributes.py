@@ -58,7 +58,8 @@ def _by_tag(*keywords: str) -> dict[int, str]:
 AT_THE_TOP = _by_tag(*OF_THE_FILE, *OF_A_FRAME, *CODED, "MultienergyCTCharacteristicsSequence")
 IN_A_GROUP = _by_tag(*OF_A_FRAME, *CODED, "MultienergyCTCharacteristicsSequence")
 GROUP_TAGS = _by_tag(*GROUPS)
-WANTED = [*AT_THE_TOP, *_by_tag("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")]
+SHARED_GROUPS, GROUPS_BY_FRAME = _by_tag("SharedFunctionalGroupsSequence", "PerFrameFunctionalGroupsSequence")
+WANTED = [*AT_THE_TOP, SHARED_GROUPS, GROUPS_BY_FRAME]
 
 
 def _text(element: Any, keyword: str, dataset: Dataset) -> str:
@@ -76,7 +77,7 @@ def _text(element: Any, keyword: str, dataset: Dataset) -> str:
 
 
 def _items(dataset: Dataset, tag: int) -> list[Dataset]:
-    return list(dataset[tag].value or ())
+    return list(dataset[tag].value or ()) if tag in dataset._dict else []
 
 
 def attributes(dataset: Dataset, wanted: dict[int, str] = AT_THE_TOP) -> dict[str, str]:
@@ -119,7 +120,7 @@ def _of_groups(item: Dataset, seen: dict[tuple[int, bytes], dict[str, str]]) -> 
 def attributes_by_frame(dataset: Dataset) -> Iterator[dict[str, str]]:
     """For each frame of an enhanced file, what its functional groups say. A classic file has none."""
     seen: dict[tuple[int, bytes], dict[str, str]] = {}
-    shared_items = dataset.get("SharedFunctionalGroupsSequence")
+    shared_items = _items(dataset, SHARED_GROUPS)
     shared = _of_groups(shared_items[0], seen) if shared_items else {}
-    for item in dataset.get("PerFrameFunctionalGroupsSequence") or ():
+    for item in _items(dataset, GROUPS_BY_FRAME):
         yield shared | _of_groups(item, seen)

@@ -1,14 +1,16 @@
 """What a DICOM file's header says about each of its frames. No name or birth date is kept."""
 
 import errno
+import io
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import islice
 from typing import BinaryIO
 
+from pydicom import FileDataset
 from pydicom.filereader import read_partial
 from pydicom.uid import UID
 
@@ -20,7 +22,7 @@ from gpucad.io.dicom.identity import IDENTITY_TAGS, study_key
 
 FLOAT_PIXEL_DATA, PIXEL_DATA = 0x7FE00008, 0x7FE00010
 MAX_FRAMES = 100_000
-PREAMBLE_BYTES = 128
+PREAMBLE_BYTES, USUAL_HEADER_BYTES = 128, 16 << 10
 OTHER_FORMATS = (b"\xff\xd8\xff", b"\x89PNG", b"%PDF", b"PK\x03\x04", b"\x1f\x8b")
 EXPORT_AGAIN = "Export the series uncompressed, or as JPEG-LS or JPEG 2000."
 
@@ -150,22 +152,37 @@ def _why_no_pixels(source: Source, file: BinaryIO, tags: Tags, syntax: str, stop
     return RefusedError(f"the file {source.name} {cause}.")
 
 
-def _frames(source: Source, file: BinaryIO) -> list[Frame] | Damaged:
-    head = file.read(PREAMBLE_BYTES + 4)
-    marked = head[PREAMBLE_BYTES:] == b"DICM"
-    if not marked and head[:2] not in (b"\x08\x00", b"\x02\x00"):  # Old files begin with a data element.
-        return _not_dicom(source, head) if source.name.lower().endswith(".dcm") else []
-    file.seek(0)
-    stopped_at = pixels_at = 0
+def _up_to_pixels(file: BinaryIO) -> tuple[FileDataset, int, int]:
+    """The header; the tag that ends it, or 0 if the file does; and where that tag's value starts."""
+    stopped_at = value_at = 0
 
     def at_pixels(tag: int, vr: str | None, length: int) -> bool:
-        nonlocal stopped_at, pixels_at
+        nonlocal stopped_at, value_at
         if int(tag) < FLOAT_PIXEL_DATA:
             return False
-        stopped_at, pixels_at = int(tag), file.tell()
+        stopped_at, value_at = int(tag), file.tell()
         return True
 
+    file.seek(0)
     dataset = read_partial(file, at_pixels, force=True, specific_tags=WANTED)
+    return dataset, stopped_at, value_at
+
+
+def _header(head: bytes, file: BinaryIO) -> tuple[FileDataset, int, int]:
+    """From `head` if it is all there: on a file, the parser makes a system call for every element."""
+    with suppress(Exception):  # The parser meets the end of `head` as it would damage.
+        dataset, stopped_at, value_at = _up_to_pixels(io.BytesIO(head))
+        if stopped_at == PIXEL_DATA:
+            return dataset, stopped_at, value_at
+    return _up_to_pixels(file)
+
+
+def _frames(source: Source, file: BinaryIO) -> list[Frame] | Damaged:
+    head = file.read(USUAL_HEADER_BYTES)
+    marked = head[PREAMBLE_BYTES : PREAMBLE_BYTES + 4] == b"DICM"
+    if not marked and head[:2] not in (b"\x08\x00", b"\x02\x00"):  # Old files begin with a data element.
+        return _not_dicom(source, head[:PREAMBLE_BYTES]) if source.name.lower().endswith(".dcm") else []
+    dataset, stopped_at, pixels_at = _header(head, file)
     tags = Tags(attributes(dataset))
     key = study_key(tags, {keyword: tags.pop(keyword, "") for keyword in IDENTITY_TAGS})
     syntax = str(dataset.file_meta.get("TransferSyntaxUID") or codecs.UNSTATED)
