@@ -1,5 +1,6 @@
 """Runs every `gpucad` command and Python example in the README and docs/."""
 
+import inspect
 import json
 import re
 import shlex
@@ -13,6 +14,7 @@ import numpy as np
 import pytest
 from dicom_writer import save, slices
 
+import gpucad
 from gpucad.simulate.vessels import angiogram, diseased_tree, lumen_share
 
 ROOT = Path(__file__).parents[1]
@@ -65,6 +67,29 @@ def test_examples_run_and_links_lead_somewhere(page, examples, cli, tmp_path, mo
         exec(code, {})
     for link in re.findall(r"\]\(([^)#:]+)[#)]", page.read_text(encoding="utf-8")):
         assert (page.parent / link).exists(), link
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_to_sections_lead_somewhere(page):
+    for file, section in re.findall(r"\]\(([^)#:]*)#([^)]+)\)", page.read_text(encoding="utf-8")):
+        headings = re.findall(
+            r"^#+ (.*)", (page.parent / (file or page.name)).read_text(encoding="utf-8"), re.MULTILINE
+        )
+        assert section in [re.sub(r"[^\w -]", "", each.lower()).replace(" ", "-") for each in headings], (file, section)
+
+
+@pytest.mark.parametrize("name", [name for name in gpucad.__all__ if not name.endswith("Error")])
+def test_every_argument_of_the_api_is_explained(name):
+    public = getattr(gpucad, name)
+    arguments = set(inspect.signature(public).parameters)
+    assert arguments <= set(re.findall(r"^ +(\w+): ", inspect.getdoc(public), re.MULTILINE))
+
+
+def test_every_flag_is_in_the_manual():
+    source = "".join(path.read_text(encoding="utf-8") for path in (ROOT / "gpucad").rglob("*.py"))
+    manual = "".join(page.read_text(encoding="utf-8") for page in PAGES)
+    codes = set(re.findall(r'Flag\(\s*"(\w+)"', source))
+    assert len(codes) > 20 and [code for code in codes if f"`{code}`" not in manual] == []
 
 
 def test_a_wheel_carries_the_kernels_and_models_and_runs_elsewhere(tmp_path):

@@ -43,13 +43,14 @@ def print_result(result: "CalciumResult") -> None:
 
 @app.command()
 def score(
-    scan: Annotated[Path, typer.Argument(help="A DICOM folder, zip or file, or a NIfTI, NRRD or MetaImage file.")],
+    scan: Annotated[Path, typer.Argument(help="A DICOM folder, archive or file, or a NIfTI, NRRD or MetaImage file.")],
     out: common.OutFolder,
     marks: Annotated[
         Path | None, typer.Option(metavar="CSV", help="Score only these objects: x_mm,y_mm,z_mm,label.")
     ] = None,
     scan_id: Annotated[
-        str | None, typer.Option("--id", help="This scan's name in the marks' scan column. Default: its file name.")
+        str | None,
+        typer.Option("--id", help="This scan's name in typed marks, and in its report. Default: its file name."),
     ] = None,
     model: common.ModelOption = None,
     heart_mask: Annotated[

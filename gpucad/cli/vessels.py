@@ -76,7 +76,7 @@ def analyze(
         Path,
         typer.Argument(
             metavar="INPUT",
-            help="An angiogram or mask (DICOM, NIfTI, NRRD, MetaImage) or a surface (STL, PLY, OBJ, VTP).",
+            help="An angiogram or mask (DICOM, NIfTI, NRRD, MetaImage) or a surface (STL, PLY, OBJ, VTP, VTK).",
         ),
     ],
     out: common.OutFolder,

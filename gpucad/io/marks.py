@@ -8,12 +8,13 @@ from typing import Any
 
 from gpucad.errors import RefusedError, naming
 from gpucad.io.tables import Row, from_text, numbers, read_table, word
+from gpucad.text import printable
 
 POSITION = ("x_mm", "y_mm", "z_mm")
 RULE = ("threshold_hu", "min_area_mm2")
 NOTHING = ("none", "no_calcium", "no_findings", "healthy")
 """As a label with no position, or as a manifest's reference: the scan was reviewed, and has nothing to mark."""
-CERTAIN = dict.fromkeys(("", "yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
+CERTAIN = dict.fromkeys(("yes", "y", "true", "1"), True) | dict.fromkeys(("no", "n", "false", "0"), False)
 
 
 @dataclass(frozen=True)
@@ -94,10 +95,15 @@ class Entry:
     """Its reference is one of `NOTHING`."""
 
 
+def _name(cell: str) -> str:
+    """An id as our own tables write it."""
+    return printable(from_text(cell))
+
+
 def _is_a_mark(row: Row) -> bool:
     if not row["label"]:
         raise RefusedError(f"line {row.line} has no label. Give one for every mark.")
-    if row["certain"] and not (word(row["certain"]) and word(row["certain"]) in CERTAIN):
+    if row["certain"] and word(row["certain"]) not in CERTAIN:
         raise RefusedError(f"line {row.line}: certain is {row['certain']!r}. Write yes or no.")
     return word(row["label"]) not in NOTHING or any(row[column] for column in POSITION)
 
@@ -110,8 +116,8 @@ def _marks_by_line(path: Path, rows: list[Row]) -> dict[int, Mark]:
         row.line: Mark(
             tuple(point),
             row["label"],
-            CERTAIN[word(row["certain"])],
-            from_text(row["scan"]),
+            CERTAIN.get(word(row["certain"]), True),
+            _name(row["scan"]),
             f"{path}, line {row.line}",
             extents.get(row.line),
         )
@@ -121,7 +127,7 @@ def _marks_by_line(path: Path, rows: list[Row]) -> dict[int, Mark]:
 
 def _rows_by_scan(rows: list[Row]) -> dict[tuple[str, str], list[Row]]:
     """By name and identity. A row that was added by hand may leave out what the other rows make plain."""
-    keys = [(from_text(row["scan"]), row["scan_identity"].lower()) for row in rows]
+    keys = [(_name(row["scan"]), row["scan_identity"].lower()) for row in rows]
     given = set(keys)
 
     @cache
@@ -172,7 +178,7 @@ def _entry(row: Row, folder: Path) -> Entry:
 
     if not row["scan"]:
         raise RefusedError(f"line {row.line} names no scan. Give a path, or remove the row.")
-    name = from_text(row["id"]) or row["scan"]
+    name = _name(row["id"]) or printable(row["scan"])
     is_healthy = word(row["reference"]) in NOTHING
     reference = locate(row["reference"]) if row["reference"] and not is_healthy else None
     patient, series = row["patient"] or name, row["series"] or None

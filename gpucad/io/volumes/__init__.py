@@ -8,6 +8,7 @@ import numpy as np
 
 from gpucad.errors import RefusedError
 from gpucad.flag import Flag
+from gpucad.io import archives
 from gpucad.io.volumes import metaimage, nifti, nrrd
 from gpucad.io.volumes.nifti import header_of, nifti_bytes
 from gpucad.scan import Scan, ScanInfo
@@ -33,7 +34,10 @@ def stem_of(path: Path) -> str:
     'case.1'
     """
     name = Path(os.path.abspath(path)).name
-    return next((name[: -len(end)] for end in (*SUFFIXES, *nifti.IMAGES, ".zip") if name.lower().endswith(end)), name)
+    return next(
+        (name[: -len(end)] for end in (*SUFFIXES, *nifti.IMAGES, *archives.SUFFIXES) if name.lower().endswith(end)),
+        name,
+    )
 
 
 def data_files(header: Path) -> list[Path]:
