@@ -100,6 +100,8 @@ class ScanInfo:
     """The DICOM frame behind each index along axis 0."""
     flags: tuple[Flag, ...] = ()
     """What the reader noticed. They pass into the result."""
+    unit_mm: float = 1.0
+    """The unit of length that the file names. The affine is already in millimetres."""
 
 
 @dataclass(frozen=True)

@@ -41,7 +41,8 @@ def tree_of(
     if isinstance(source, Mesh):
         scan, kind = rasterise(source, units), "surface"
     else:
-        scale = np.diag([*[MM_PER_UNIT[units or "mm"]] * 3, 1])
+        # A unit that the user states replaces the header's, which the reader has applied.
+        scale = np.diag([*[MM_PER_UNIT[units] / source.info.unit_mm if units else 1] * 3, 1])
         scan = Scan(backend.to_host(source.voxels), scale @ source.affine, source.info)
     for index in scan.info.missing_slices:
         z = transform(scan.affine, np.array([index, 0, 0]))[2]

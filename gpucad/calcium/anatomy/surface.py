@@ -114,6 +114,7 @@ class Surface:
                 f"the mask {mask.info.source} is empty. Give one that marks the organ with non-zero values."
             )
         factors = np.array(block_factors(mask.spacing_mm, on.shape, MASK_CELL_MM))
+        on = np.pad(on, [(0, spare) for spare in -np.array(on.shape) % factors])  # A cropped mask ends inside a cell.
         percent = np.pad(block_means(on * np.int16(100), factors.tolist(), HOST), 1)
         vertices, faces, _, _ = marching_cubes(percent, min(50, percent.max() / 2))
         corners = transform(regrid(mask.affine, (factors - 1) / 2 - factors, factors), vertices)[faces] - origin_lps

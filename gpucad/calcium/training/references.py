@@ -16,7 +16,7 @@ from gpucad.errors import RefusedError
 from gpucad.io import read_scan
 from gpucad.io.coca import read_outlines
 from gpucad.io.marks import Entry
-from gpucad.scan import Scan, transform
+from gpucad.scan import Scan, regrid, transform
 
 MASK_LABELS = {"gpucad": CORONARY, "orcascore": ("LAD", "LCX", "RCA")}
 
@@ -61,7 +61,10 @@ def mask_reference(path: Path, style: str, scan: Scan, slabs: Slabs, rule: Rule,
         raise RefusedError(f"the format {style!r} is not known. Write {' or '.join(MASK_LABELS)}.")
     mask, labels = read_scan(path).canonical(), MASK_LABELS[style]
     grid = scan.canonical()
-    if mask.voxels.shape != grid.voxels.shape or not np.allclose(mask.affine, grid.affine, atol=0.05):
+    # It may be cropped to a box of the grid, as 3D Slicer saves it.
+    first = np.rint(transform(np.linalg.inv(grid.affine), mask.affine[:3, 3]))
+    is_within = np.all((first >= 0) & (first + mask.voxels.shape <= grid.voxels.shape))
+    if not is_within or not np.allclose(mask.affine, regrid(grid.affine, first), atol=0.05):
         raise RefusedError(
             f"the mask {path.name} is not on the scan's grid. Resample it, or check that it is this scan's."
         )
@@ -70,7 +73,7 @@ def mask_reference(path: Path, style: str, scan: Scan, slabs: Slabs, rule: Rule,
     if not np.isin(values, np.arange(len(labels)) + 1).all():
         raise RefusedError(f"the mask {path.name} holds values other than 0 to {len(labels)}, which {style} masks use.")
     kinds = np.array([class_of(label) for label in labels])[values.astype(int) - 1]
-    return _painted(transform(grid.affine, zyx), kinds, slabs, rule, backend)
+    return _painted(transform(grid.affine, zyx + first), kinds, slabs, rule, backend)
 
 
 def coca_reference(path: Path, scan: Scan, slabs: Slabs, rule: Rule, backend: Backend) -> Reference:

@@ -70,4 +70,5 @@ def read_volume(path: Path, purpose: str) -> Scan:
             "The voxels are exactly 1 mm from position 0, as in an array saved with no geometry. Check their size."
         )
         flags.append(Flag("default_geometry", message, review=True))
-    return Scan(voxels, placement.affine_xyz[:, [2, 1, 0, 3]], ScanInfo(source=str(path), flags=tuple(flags)))
+    info = ScanInfo(source=str(path), flags=tuple(flags), unit_mm=float(placement.unit_mm))
+    return Scan(voxels, placement.affine_xyz[:, [2, 1, 0, 3]], info)

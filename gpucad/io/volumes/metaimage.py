@@ -90,7 +90,7 @@ def _placement(fields: Fields, dimensions: int) -> Placement:
     mm = mm_per(fields.text("DistanceUnits"))
     affine = affine_of(axes * fields.numbers(size, 3) * mm, origin * mm, f"its {size} and {turn}" if turn else size)
     is_oriented = turn or fields.text("AnatomicalOrientation").upper() == LPS_AXES
-    return Placement(affine, "" if is_oriented else "it has no TransformMatrix")
+    return Placement(affine, mm, "" if is_oriented else "it has no TransformMatrix")
 
 
 def data_files(path: Path) -> list[Path]:

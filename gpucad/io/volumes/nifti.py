@@ -129,7 +129,7 @@ def _placement(header: Any, pixdim: np.ndarray) -> Placement:
         if (to_ras := _to_ras(header, pixdim)) is not None:
             affine = RAS_TO_LPS @ to_ras
             affine[:3] *= mm or 1.0
-            return Placement(affine)
+            return Placement(affine, mm or 1.0)
         is_set = header["sform_code"] or header["qform_code"]
         cause = "neither sform nor qform is usable" if is_set else "sform and qform are both unset"
     else:
@@ -137,7 +137,7 @@ def _placement(header: Any, pixdim: np.ndarray) -> Placement:
         cause = "Analyze 7.5 does not tell left from right"
     if mm is None and np.all(pixdim == 1):
         raise no_voxel_size("it has no orientation and no unit, and pixdim is left at 1")
-    return Placement(affine_of(np.diag(pixdim * (mm or 1.0)), np.zeros(3), "its pixdim"), cause)
+    return Placement(affine_of(np.diag(pixdim * (mm or 1.0)), np.zeros(3), "its pixdim"), mm or 1.0, cause)
 
 
 def read(path: Path) -> tuple[np.ndarray, Placement]:

@@ -146,7 +146,7 @@ def _placement_in_space(fields: Fields, axes: list[int], count: int) -> Placemen
         space = "lps"  # ITK names the space of a 3D image only, and keeps the others in LPS too.
     scale = mm * SIGNS_TO_LPS.get(space, 1)
     affine = affine_of(steps * scale[:, None], origin * scale, "its space directions")
-    return Placement(affine, "" if space in SIGNS_TO_LPS else "it names no space of the patient's, such as LPS")
+    return Placement(affine, mm[0], "" if space in SIGNS_TO_LPS else "it names no space of the patient's, such as LPS")
 
 
 def _placement_by_spacings(fields: Fields, axes: list[int], sizes: tuple[int, ...]) -> Placement:
@@ -161,7 +161,7 @@ def _placement_by_spacings(fields: Fields, axes: list[int], sizes: tuple[int, ..
         raise no_voxel_size("it has neither space directions nor spacings for each axis")
     origin = np.nan_to_num(least + np.where(is_node, 0, spacing / 2))
     mm = _mm_per_unit(fields, *(("units", axes) if fields.text("units") else ("space units", [0, 1, 2])))
-    return Placement(affine_of(np.diag(spacing * mm), origin * mm, "its spacings"), "it has no space directions")
+    return Placement(affine_of(np.diag(spacing * mm), origin * mm, "its spacings"), mm[0], "it has no space directions")
 
 
 def _merged(layers: np.ndarray) -> np.ndarray:

@@ -28,6 +28,7 @@ MIN_SQUARENESS = 1e-3
 class Placement:
     affine_xyz: np.ndarray
     """From the file's indices, fastest first, to millimetres."""
+    unit_mm: float
     no_orientation: str = ""
     """Why the axes are only the file's own. Empty if they are the patient's, in LPS."""
 
