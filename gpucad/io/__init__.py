@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
-from gpucad.errors import RefusedError, naming
+from gpucad.errors import AccessError, RefusedError, naming
 from gpucad.io.files import Source, source_at
 from gpucad.io.kinds import is_scan
 from gpucad.io.meshes import Mesh, is_mesh_file, read_mesh
@@ -79,8 +79,9 @@ def first_accepted(inputs: Iterable[Input], work: Callable[[Any], T]) -> T:
                 with naming(one.info.source):
                     return work(one)
             except RefusedError as refusal:
-                refusals.append(refusal)
-    except RefusedError:
-        if not refusals:
+                better = [flag.message for flag in one.info.flags if flag.code == "series_passed_over"]
+                refusals.append(type(refusal)(" ".join([str(refusal), *better])) if better else refusal)
+    except RefusedError as error:
+        if not refusals or isinstance(error, AccessError):  # The series that is withheld may be the one to score.
             raise
     raise refusals[0]
