@@ -6,16 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from gpucad.choices import BackendName, FeatureSet, Strategy
-from gpucad.cli import common
-from gpucad.errors import naming
+from gpucad.cli import common, learning
 
 if TYPE_CHECKING:
     from gpucad.backends import Backend
-    from gpucad.calcium.model import CalciumModel
     from gpucad.calcium.result import CalciumResult
     from gpucad.calcium.training.cases import Case
     from gpucad.calcium.training.evaluation import Outcome
-    from gpucad.io.dataset import Dataset
 
 OUTPUTS = ("json", "mask", "report", "dicom")
 
@@ -96,11 +93,11 @@ def score(
 
 @app.command()
 def train(
-    manifest: common.ManifestArgument,
-    out: common.OutModel,
+    manifest: learning.ManifestArgument,
+    out: learning.OutModel,
     strategy: StrategyOption = Strategy.network,
-    features: common.FeaturesOption = FeatureSet.ours,
-    cache: common.CacheOption = None,
+    features: learning.FeaturesOption = FeatureSet.ours,
+    cache: learning.CacheOption = None,
     backend: common.BackendOption = BackendName.auto,
 ) -> None:
     """Train a model on your own scans, with marks, label masks or COCA XML as references.
@@ -110,57 +107,47 @@ def train(
     from gpucad.calcium.model import FORMAT, shipped_model
     from gpucad.calcium.training.dataset import load_cases
     from gpucad.calcium.training.fit import train_model
-    from gpucad.io.output import write_whole
 
-    common.check_model_path(out, FORMAT)
-
-    def trained(device: "Backend") -> "CalciumModel":
-        cases = common.reviewed(load_cases(manifest, common.cache_for(cache, out), device, common.progress))
-        return train_model(cases, strategy, features, shipped_model(), device)
-
-    with naming(manifest):
-        model = common.on_backend(backend, trained)
-    write_whole(out, model.to_bytes(), durable=True)
+    model = learning.Cases(manifest, load_cases, out, cache, backend).train(
+        FORMAT, lambda cases, device: train_model(cases, strategy, features, shipped_model(), device)
+    )
     common.say("Trained {strategy} on {candidates} candidates, {coronary} of them coronary.".format(**model.provenance))
     common.say(f"Written to {out}")
 
 
 @app.command()
 def evaluate(
-    manifest: common.ManifestArgument,
+    manifest: learning.ManifestArgument,
     out: common.OutFolder,
     model: common.ModelOption = None,
-    folds: common.FoldsOption = None,
+    folds: learning.FoldsOption = None,
     strategy: StrategyOption = Strategy.network,
-    features: common.FeaturesOption = FeatureSet.ours,
-    cache: common.CacheOption = None,
+    features: learning.FeaturesOption = FeatureSet.ours,
+    cache: learning.CacheOption = None,
     backend: common.BackendOption = BackendName.auto,
 ) -> None:
     """Measure a model against references, or cross-validate a strategy with --folds.
 
     Example: gpucad calcium evaluate manifest.csv -o evaluation --folds 5
     """
-    common.one_of_model_and_folds(model, folds)
+    learning.one_of_model_and_folds(model, folds)
     from gpucad.calcium.model import load_model
     from gpucad.calcium.training.dataset import load_cases
     from gpucad.calcium.training.evaluation import compare
     from gpucad.calcium.training.fit import cross_validate
-    from gpucad.report.calcium_evaluation import write_evaluation
+    from gpucad.report.calcium_evaluation import evaluation_report
 
     classifier = load_model(model)
 
-    def compared(device: "Backend") -> tuple["Dataset[Case]", list["Outcome"]]:
-        dataset = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
-        cases = common.reviewed(dataset)
+    def compared(cases: list["Case"], device: "Backend") -> list["Outcome"]:
         if folds:
-            return dataset, cross_validate(cases, folds, strategy, features, classifier, device)
-        return dataset, [compare(case, classifier, device) for case in cases]
+            return cross_validate(cases, folds, strategy, features, classifier, device)
+        return [compare(case, classifier, device) for case in cases]
 
     method = {"folds": folds, "strategy": strategy, "features": features}
-    with common.no_stale("evaluation", out), naming(manifest):
-        dataset, outcomes = common.on_backend(backend, compared)
-        summary = write_evaluation(dataset, outcomes, out, method if folds else {"model_sha256": classifier.sha256})
-    common.print_figures(summary)
+    summary = learning.Cases(manifest, load_cases, out, cache, backend).evaluate(
+        compared, evaluation_report, method if folds else {"model_sha256": classifier.sha256}
+    )
     common.print_table(
         ("Reference category", "Scored 1", "2", "3", "4"),
         [(i, *row) for i, row in enumerate(summary["category_table"], 1)],

@@ -8,15 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Any, TypeVar
 
 import typer
 
-from gpucad.choices import BackendName, FeatureSet
+from gpucad.choices import BackendName
 from gpucad.errors import IncompleteError, WriteError
 from gpucad.text import printable
 
 if TYPE_CHECKING:
     from gpucad.backends import Backend
     from gpucad.flag import Flag
-    from gpucad.io.dataset import Dataset
-    from gpucad.learn.store import Format
 
 T = TypeVar("T")
 EXIT_USAGE, EXIT_REFUSED = 2, 3
@@ -26,27 +24,11 @@ BackendOption = Annotated[
     BackendName, typer.Option(case_sensitive=False, help="auto takes a GPU that works; cuda never falls back.")
 ]
 OutFolder = Annotated[Path, typer.Option("--out", "-o", metavar="DIR", file_okay=False, help="Folder for the results.")]
-OutModel = Annotated[
-    Path, typer.Option("--out", "-o", metavar="MODEL.h5", dir_okay=False, help="The model file to write.")
-]
 ModelOption = Annotated[
     Path | None, typer.Option(metavar="FILE", help="A model made by `train`. Default: the shipped one.")
 ]
 SeriesOption = Annotated[
     str | None, typer.Option(help="DICOM series by UID, number or description. Default: the best one.")
-]
-ManifestArgument = Annotated[
-    Path, typer.Argument(help="CSV with the columns scan and reference, and perhaps id and patient.")
-]
-CacheOption = Annotated[
-    Path | None, typer.Option(metavar="DIR", help="Feature cache. Default: gpucad-cache beside the output.")
-]
-FeaturesOption = Annotated[
-    FeatureSet,
-    typer.Option(case_sensitive=False, help="paper keeps to Isgum's 64 for calcium, and Mualla's five for stenoses."),
-]
-FoldsOption = Annotated[
-    int | None, typer.Option(min=2, help="Train and test in this many folds, leaving out whole patients.")
 ]
 
 
@@ -68,23 +50,6 @@ def choices(text: str, allowed: Sequence[str], option: str) -> list[str]:
     if unknown := [word for word in chosen if word not in allowed]:
         raise typer.BadParameter(f"{unknown[0]!r} is not one of {', '.join(allowed)}.", param_hint=option)
     return chosen
-
-
-def one_of_model_and_folds(model: Path | None, folds: int | None) -> None:
-    if model and folds:
-        raise typer.BadParameter("--folds trains its own models, so it cannot go with --model.")
-
-
-def check_model_path(out: Path, stored: "Format") -> None:
-    """Before any training: a model replaces only a model of its own kind."""
-    from gpucad.io.output import in_the_way
-
-    if out.exists() and not stored.is_of(out):
-        raise in_the_way(out)
-
-
-def cache_for(cache: Path | None, out: Path) -> Path:
-    return cache or out.absolute().parent / "gpucad-cache"
 
 
 def open_backend(name: BackendName) -> "Backend":
@@ -162,29 +127,6 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[Any]], text_colum
         say("  ".join(cells).rstrip())
 
 
-def reviewed(dataset: "Dataset[T]") -> list[T]:
-    """Its cases, after a line for each row that is left out."""
-    for entry in dataset.unreviewed:
-        say(f"Unreviewed, and left out: line {entry.line} ({entry.id}), which {entry.reference} does not name.")
-    if dataset.unreviewed:
-        say("Where such a scan was reviewed and has nothing to mark, write none as its reference.")
-    return dataset.cases
-
-
 def print_flags(flags: Iterable["Flag"]) -> None:
     for flag in flags:
         say(f"{'Review' if flag.review else 'Note'}: {flag.message}")
-
-
-def print_figures(summary: dict[str, Any]) -> None:
-    say(", ".join(f"{name} {count}" for name, count in summary["counts"].items()))
-    rows = [
-        (
-            name,
-            f"{figure['value']:.3f}",
-            None if figure["low"] is None else f"{figure['low']:.3f} to {figure['high']:.3f}",
-        )
-        for name, figure in summary["figures"].items()
-        if figure["value"] is not None
-    ]
-    print_table(("Figure", "Value", "95% interval"), rows)

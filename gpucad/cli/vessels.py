@@ -7,13 +7,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 import typer
 
 from gpucad.choices import BackendName, FeatureSet, Kernel, Unit, VolumeKind
-from gpucad.cli import common
-from gpucad.errors import naming
+from gpucad.cli import common, learning
 
 if TYPE_CHECKING:
     from gpucad.backends import Backend
-    from gpucad.io.dataset import Dataset
-    from gpucad.vessels.model import VesselModel
     from gpucad.vessels.result import VesselResult
     from gpucad.vessels.training.cases import Case
     from gpucad.vessels.training.evaluation import Outcome
@@ -112,31 +109,24 @@ def analyze(
 
 @app.command()
 def train(
-    manifest: common.ManifestArgument,
-    out: common.OutModel,
+    manifest: learning.ManifestArgument,
+    out: learning.OutModel,
     kernel: KernelOption = Kernel.rbf,
-    features: common.FeaturesOption = FeatureSet.ours,
-    cache: common.CacheOption = None,
+    features: learning.FeaturesOption = FeatureSet.ours,
+    cache: learning.CacheOption = None,
     backend: common.BackendOption = BackendName.auto,
 ) -> None:
     """Train the stenosis and aneurysm SVMs on your own trees and marks.
 
     Example: gpucad vessels train manifest.csv -o model.h5
     """
-    from gpucad.io.output import write_whole
     from gpucad.vessels.model import FORMAT, shipped_model
     from gpucad.vessels.training.cases import load_cases
     from gpucad.vessels.training.fit import train_model
 
-    common.check_model_path(out, FORMAT)
-
-    def trained(device: "Backend") -> "VesselModel":
-        cases = common.reviewed(load_cases(manifest, common.cache_for(cache, out), device, common.progress))
-        return train_model(cases, kernel, features, shipped_model(), device)
-
-    with naming(manifest):
-        model = common.on_backend(backend, trained)
-    write_whole(out, model.to_bytes(), durable=True)
+    model = learning.Cases(manifest, load_cases, out, cache, backend).train(
+        FORMAT, lambda cases, device: train_model(cases, kernel, features, shipped_model(), device)
+    )
     common.say(
         f"Trained {' and '.join(model.provenance['trained'])} on {model.provenance['trees']} trees; the other "
         "kinds are as shipped."
@@ -146,21 +136,21 @@ def train(
 
 @app.command()
 def evaluate(
-    manifest: common.ManifestArgument,
+    manifest: learning.ManifestArgument,
     out: common.OutFolder,
     model: common.ModelOption = None,
-    folds: common.FoldsOption = None,
+    folds: learning.FoldsOption = None,
     kernel: KernelOption = Kernel.rbf,
-    features: common.FeaturesOption = FeatureSet.ours,
-    cache: common.CacheOption = None,
+    features: learning.FeaturesOption = FeatureSet.ours,
+    cache: learning.CacheOption = None,
     backend: common.BackendOption = BackendName.auto,
 ) -> None:
     """Measure a model against marks, or cross-validate training with --folds.
 
     Example: gpucad vessels evaluate manifest.csv -o evaluation --folds 3
     """
-    common.one_of_model_and_folds(model, folds)
-    from gpucad.report.vessel_evaluation import write_evaluation
+    learning.one_of_model_and_folds(model, folds)
+    from gpucad.report.vessel_evaluation import evaluation_report
     from gpucad.vessels.model import load_model
     from gpucad.vessels.training.cases import load_cases
     from gpucad.vessels.training.evaluation import compare
@@ -168,16 +158,13 @@ def evaluate(
 
     classifier = load_model(model)
 
-    def compared(device: "Backend") -> tuple["Dataset[Case]", list["Outcome"]]:
-        dataset = load_cases(manifest, common.cache_for(cache, out), device, common.progress)
-        cases = common.reviewed(dataset)
+    def compared(cases: list["Case"], device: "Backend") -> list["Outcome"]:
         if folds:
-            return dataset, cross_validate(cases, folds, kernel, features, classifier, device)
-        return dataset, [compare(case, classifier, device) for case in cases]
+            return cross_validate(cases, folds, kernel, features, classifier, device)
+        return [compare(case, classifier, device) for case in cases]
 
     method = {"folds": folds, "linear": kernel == Kernel.linear, "paper_features": features == FeatureSet.paper}
-    with common.no_stale("evaluation", out), naming(manifest):
-        dataset, outcomes = common.on_backend(backend, compared)
-        summary = write_evaluation(dataset, outcomes, out, method if folds else {"model_sha256": classifier.sha256})
-    common.print_figures(summary)
+    learning.Cases(manifest, load_cases, out, cache, backend).evaluate(
+        compared, evaluation_report, method if folds else {"model_sha256": classifier.sha256}
+    )
     common.say(f"Written to {out}")

@@ -1,28 +1,19 @@
-"""Writing the files of a calcium evaluation."""
+"""The figures and files of a calcium evaluation."""
 
-from pathlib import Path
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from gpucad.calcium.training.cases import Case
 from gpucad.calcium.training.evaluation import Outcome, froc, summarise
-from gpucad.io.dataset import Dataset
-from gpucad.io.output import OutputFolder, csv_text, json_text
-from gpucad.io.ownership import Kind
+from gpucad.io.output import csv_text
 from gpucad.report import plots
+from gpucad.report.results import Files
 
-FORMAT_VERSION = 1
 
-
-def write_evaluation(
-    dataset: Dataset[Any], outcomes: list[Outcome], folder: Path, provenance: dict[str, Any]
-) -> dict[str, Any]:
-    summary = {
-        "format_version": FORMAT_VERSION,
-        **summarise(outcomes),
-        "unreviewed": [entry.id for entry in dataset.unreviewed],
-        "provenance": provenance,
-    }
+def evaluation_report(cases: Sequence[Case], outcomes: list[Outcome]) -> tuple[dict[str, Any], Files]:
+    """The figures, and the plots and table."""
     rows = [
         (
             o.id,
@@ -39,7 +30,5 @@ def write_evaluation(
         "froc.png": plots.sensitivity_curve(*froc(outcomes), "False positives a scan"),
         "bland-altman.png": plots.bland_altman(scores[:, 0], scores[:, 1], "Agatston score"),
         "scans.csv": csv_text(("id", "reference_agatston", "agatston", "lesions", "found", "false_positives"), rows),
-        "evaluation.json": json_text(summary),
     }
-    OutputFolder(folder, Kind.evaluation).write(files)
-    return summary
+    return summarise(outcomes), files

@@ -1,23 +1,20 @@
-"""Writing the files of a vessel evaluation."""
+"""The figures and files of a vessel evaluation."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gpucad.io.dataset import Dataset
-from gpucad.io.output import OutputFolder, csv_text, json_text
-from gpucad.io.ownership import Kind
+from gpucad.io.output import csv_text
 from gpucad.learn.classifiers import Scaler
 from gpucad.learn.sammon import sammon
 from gpucad.learn.search import at_most
 from gpucad.report import plots
+from gpucad.report.results import Files
 from gpucad.vessels.training.cases import Case
 from gpucad.vessels.training.evaluation import EVALUATED, LOWEST_CUT, Outcome, summarise
 from gpucad.vessels.training.fit import section_samples
 
-FORMAT_VERSION = 1
 SAMMON_POINTS = 300
 
 
@@ -37,15 +34,8 @@ def _sammon_plot(cases: Sequence[Case]) -> bytes:
     )
 
 
-def write_evaluation(
-    dataset: Dataset[Case], outcomes: list[Outcome], folder: Path, provenance: dict[str, Any]
-) -> dict[str, Any]:
-    summary = {
-        "format_version": FORMAT_VERSION,
-        **summarise(outcomes),
-        "unreviewed": [entry.id for entry in dataset.unreviewed],
-        "provenance": provenance,
-    }
+def evaluation_report(cases: Sequence[Case], outcomes: list[Outcome]) -> tuple[dict[str, Any], Files]:
+    """The figures, and the plots and table."""
     truth, probability = (
         np.concatenate([getattr(outcome, name) for outcome in outcomes]) for name in ("stenotic", "probability")
     )
@@ -53,7 +43,7 @@ def write_evaluation(
     roc = (_share_from(cuts, probability[side], side.sum()) for side in (~truth, truth))
     files: dict[str, bytes | str] = {
         "roc.png": plots.sensitivity_curve(next(roc), next(roc), "Share of healthy sections called stenotic"),
-        "sammon.png": _sammon_plot(dataset.cases),
+        "sammon.png": _sammon_plot(cases),
     }
     for kind in EVALUATED:
         found, false = (
@@ -70,11 +60,5 @@ def write_evaluation(
         for o in outcomes
         for kind in EVALUATED
     ]
-    OutputFolder(folder, Kind.evaluation).write(
-        files
-        | {
-            "trees.csv": csv_text(("id", "kind", "marks", "found", "false_alarms"), rows),
-            "evaluation.json": json_text(summary),
-        },
-    )
-    return summary
+    files["trees.csv"] = csv_text(("id", "kind", "marks", "found", "false_alarms"), rows)
+    return summarise(outcomes), files

@@ -1,0 +1,17 @@
+"""Writing an evaluation's files."""
+
+from pathlib import Path
+from typing import Any
+
+from gpucad.io.output import OutputFolder, json_text
+from gpucad.io.ownership import Kind
+from gpucad.report.results import Files
+
+FORMAT_VERSION = 1
+
+
+def write_evaluation(
+    folder: Path, figures: dict[str, Any], files: Files, unreviewed: list[str], provenance: dict[str, Any]
+) -> None:
+    summary = {"format_version": FORMAT_VERSION, **figures, "unreviewed": unreviewed, "provenance": provenance}
+    OutputFolder(folder, Kind.evaluation).write({**files, "evaluation.json": json_text(summary)})
