@@ -22,7 +22,7 @@ from gpucad.calcium.features.table import describe
 from gpucad.calcium.flags import flags_of, of_model
 from gpucad.calcium.lesions import fit
 from gpucad.calcium.lesions.classify import judge
-from gpucad.calcium.lesions.from_marks import locate_marks
+from gpucad.calcium.lesions.from_marks import locate_marks, missed
 from gpucad.calcium.lesions.select import list_lesions
 from gpucad.calcium.model import CalciumModel, conditions, load_model
 from gpucad.calcium.result import CalciumResult, Detail, Survey
@@ -120,8 +120,8 @@ def survey(
     noise = box.noise_at(anatomy.chambers if anatomy else (points[:, None] + MARK_NOISE_OFFSETS_MM).reshape(-1, 3))
     objects = find_objects(box, noise, rule)
     hits = locate_marks(marks, objects, box)
-    if given:
-        fit.check_hits(given, hits)
+    if hits and all(hit.object < 0 for hit in hits):  # They are another scan's, or in another frame.
+        raise missed(hits[0])
     marked = np.array([hit.object for hit in hits if hit.object >= 0], int)
     parts = find_parts(objects, box, Zone(anatomy, box) if anatomy else None, marked)
 
@@ -149,6 +149,7 @@ def _score(scan: Scan, asked: _Request, backend: Backend) -> CalciumResult:
     found = survey(scan, backend, asked.atlas, rule, asked.marks, asked.masks)
 
     # 5. Lesions
+    fit.check_hits(found)
     judged = judge(found.candidates, found.features, asked.model, backend) if found.features else None
     if found.marks and judged and fit.is_bare_zero(found.marks, found.hits):
         seen, listed = list_lesions(found, judged, rule, backend, marked=False)

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from gpucad.calcium.lesions.from_marks import Hit, missed
-from gpucad.calcium.result import Lesion
+from gpucad.calcium.lesions.from_marks import Hit
+from gpucad.calcium.result import Lesion, Survey
 from gpucad.calcium.scoring import CORONARY, Rule
 from gpucad.errors import RefusedError
 from gpucad.io.marks import MarkSet
@@ -27,11 +27,9 @@ def check_rule(given: MarkSet, rule: Rule) -> None:
         )
 
 
-def check_hits(given: MarkSet, hits: Sequence[Hit]) -> None:
-    firm = sum(hit.is_firm for hit in hits)
-    if hits and all(hit.object < 0 for hit in hits):
-        raise missed(hits[0])
-    if firm < MIN_FIRM_SHARE * len(hits):
+def check_hits(found: Survey) -> None:
+    given, hits = found.marks, found.hits
+    if given and (firm := sum(hit.is_firm for hit in hits)) < MIN_FIRM_SHARE * len(hits):
         raise RefusedError(
             f"{given.origin}: only {firm} of these {len(hits)} marks lie on calcium. Check that they are this "
             "scan's, in its LPS millimetres."

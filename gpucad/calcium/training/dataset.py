@@ -7,6 +7,7 @@ import gpucad
 from gpucad.backends import Backend
 from gpucad.calcium.anatomy.atlas import shipped_atlas
 from gpucad.calcium.lesions.classify import judge
+from gpucad.calcium.lesions.fit import check_hits
 from gpucad.calcium.lesions.from_marks import label_of
 from gpucad.calcium.model import shipped_model
 from gpucad.calcium.pipeline import survey
@@ -27,6 +28,7 @@ def _case(entry: Entry, marks: MarkChoice | None, scan: Scan, backend: Backend) 
     found = survey(scan, backend, atlas, rule)
     if marks:
         marked = survey(scan, backend, atlas, rule, marks)
+        check_hits(marked)
         assert marked.features
         reference = references.marked_reference(
             marked, judge(marked.candidates, marked.features, shipped_model(), backend)
