@@ -115,7 +115,7 @@ def test_our_calls_fit_cucims_source(machine, require):
     assert calls
     for path, *keywords in calls:
         *package, name = path.split(".")
-        assert re.search(rf"\b{name}\b", wheel.read("/".join([*package, "__init__.py"])).decode())
+        assert re.search(rf"\b{name}\b", wheel.read("/".join([*package, "__init__.pyi"])).decode())
         signatures = "".join(re.findall(rf"\ndef {name}\((.*?)\):", source, re.DOTALL))
         assert set(keywords) <= set(re.findall(r"\w+", signatures)), path
 
