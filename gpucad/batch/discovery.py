@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from gpucad.batch.earlier_outputs import cohort_of, outputs_among, outputs_in
-from gpucad.batch.patients import Traits, is_note, traits_of
+from gpucad.batch.patients import Traits, is_note, person_of, traits_of
 from gpucad.errors import AccessError, RefusedError
 from gpucad.io import Input, inputs_of
 from gpucad.io.archives import is_archive
@@ -21,7 +21,7 @@ from gpucad.text import printable
 
 __all__ = ["Files", "Listing", "Study", "files_under", "list_files", "printable"]
 FILES_PER_LISTING = 1000
-LISTING_VERSION = 3
+LISTING_VERSION = 4
 """Part of each listing's key. Raise it when files are sorted otherwise, so that journals' listings are made anew."""
 OUR_OUTPUTS = "gpucad's outputs"
 
@@ -157,11 +157,11 @@ def files_under(root: Path, out: Path, purpose: str) -> Iterator[Files | Listing
 
 def _images(frames: Iterable[Frame]) -> list[Images]:
     """`frames` are one of each file."""
-    by_series: dict[tuple[str, str, Source], list[Frame]] = defaultdict(list)
+    by_series: dict[tuple[str, Source, str, Traits], list[Frame]] = defaultdict(list)
     for frame in frames:
-        by_series[frame.study_key, frame.tags["SeriesInstanceUID"], frame.source.folder].append(frame)
+        by_series[frame.study_key, frame.source.folder, frame.tags["SeriesInstanceUID"], person_of(frame)].append(frame)
     alike: dict[tuple[object, ...], Images] = {}
-    for (key, _, folder), series in by_series.items():
+    for (key, folder, *_), series in by_series.items():
         uid, traits, are_notes = series[0].tags["StudyInstanceUID"], traits_of(series[0]), all(map(is_note, series))
         new = Images(key=key, study_uid=uid, traits=traits, are_notes=are_notes, files=[])
         files = alike.setdefault((key, folder, traits, are_notes), new)["files"]

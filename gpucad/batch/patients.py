@@ -5,19 +5,26 @@ from collections.abc import Sequence
 
 from gpucad.io.dicom.content import is_derived
 from gpucad.io.dicom.headers import Frame
+from gpucad.io.dicom.identity import PERSON_HASHES
 from gpucad.io.dicom.stacks import why_no_slice
 from gpucad.io.fingerprint import digest
 
 Traits = tuple[str, ...]
-"""A hash of the study's date, and one of the patient's sex. Each is empty where it is not known."""
+"""Hashes of the study's date, and of the patient's sex, names and birth date. Each is empty where it is not known."""
+
+
+def person_of(frame: Frame) -> Traits:
+    return tuple(frame.tags[keyword] for keyword in PERSON_HASHES)
 
 
 def traits_of(frame: Frame) -> Traits:
-    """A workstation may write its own values into what it derives, so only original slices tell."""
+    """A workstation may write its own date and sex into what it derives, so only original slices tell those."""
+    if is_note(frame):
+        return ("", "", *[""] * len(PERSON_HASHES))
     if is_derived(frame.tags) or why_no_slice(frame):
-        return ("", "")
+        return ("", "", *person_of(frame))
     sex = frame.tags["PatientSex"] if frame.tags["PatientSex"] in ("M", "F") else ""
-    return tuple(value and digest(frame.study_key, value) for value in (frame.tags["StudyDate"], sex))
+    return *(value and digest(frame.study_key, value) for value in (frame.tags["StudyDate"], sex)), *person_of(frame)
 
 
 def is_note(frame: Frame) -> bool:

@@ -98,7 +98,10 @@ def test_patients_with_one_study_uid_or_none(tmp_path, find, uid, packing):
     assert find(tmp_path) == studies
 
 
-@pytest.mark.parametrize("other", [{"StudyDate": "20210505"}, {"PatientSex": "M"}])
+@pytest.mark.parametrize(
+    "other",
+    [{"StudyDate": "20210505"}, {"PatientSex": "M"}, {"PatientName": "Other^Olive"}, {"PatientBirthDate": "19500101"}],
+)
 def test_patients_with_one_uid_and_one_id(tmp_path, find, other):
     same = {"study": "2.25.1", "PatientSex": "F"}
     scout = dicom_files("b/scout", **same | other, ImageType=["ORIGINAL", "PRIMARY", "LOCALIZER"])
@@ -106,6 +109,12 @@ def test_patients_with_one_uid_and_one_id(tmp_path, find, other):
     studies = find(tmp_path)
     assert_rows(studies, {"a": "read", "b": "read"})
     assert len(studies["b"].sources) == 10
+
+
+def test_a_series_with_blank_tags_is_no_second_patient(tmp_path, find):
+    blank = dicom_files("a/sharp", study="2.25.1", PatientName="", PatientBirthDate="")
+    write(tmp_path, dicom_files("a/soft", study="2.25.1") | blank)
+    assert_rows(find(tmp_path), {"a": "read"})
 
 
 def test_what_a_workstation_adds_is_no_second_patient(tmp_path, find):

@@ -196,6 +196,8 @@ SAME_UIDS = {"SeriesInstanceUID": "1.2.3", "FrameOfReferenceUID": "1.2.4"}
         (SAME_UIDS, {}, {"PatientID": "P2"}),
         ({}, {}, {"PatientName": "Other^Olive"}),
         ({}, {}, {"PatientBirthDate": "19500101"}),
+        (SAME_UIDS, {"PatientName": "Test^Patient^A"}, {"PatientName": "Test^Patient^B"}),
+        ({"ImageType": DERIVED}, {"PatientName": "Test patient"}, {"PatientName": "Test patient 2"}),
         ({"StudyInstanceUID": "", **SAME_UIDS}, {}, {"PatientID": "P2"}),
         ({"StudyInstanceUID": "", **NOBODY}, {}, {}),
         (NOBODY, {"PatientSex": "F"}, {"PatientSex": "M"}),
@@ -207,6 +209,17 @@ def test_two_patients_are_never_mixed_or_chosen_between(tmp_path, both, first, s
     save(series(1, **both | first) + series(1, **both | second), tmp_path)
     with pytest.raises(RefusedError, match=r"(2|two) patients"):
         read_scan(tmp_path)
+
+
+@pytest.mark.parametrize(
+    "tags",
+    [{"PatientName": ""}, {"PatientName": "Zzyzx^Quentin^A"}, {"PatientBirthDate": ""}],
+)
+def test_a_tag_that_some_images_leave_blank_is_no_second_patient(tmp_path, tags):
+    wanted = series(1)
+    wanted[3].update(tags)
+    save(wanted + series(2, 5, **tags), tmp_path)
+    assert (chosen(tmp_path), flags(tmp_path)) == (1, {})
 
 
 def test_a_study_key_bears_respelling_and_names_nobody(tmp_path):

@@ -11,6 +11,7 @@ from gpucad.io.dicom.content import has_contrast, is_derived, why_unfit
 from gpucad.io.dicom.files import Source, sources_under
 from gpucad.io.dicom.grid import Grid, grid_of, uneven
 from gpucad.io.dicom.headers import Damaged, Frame, Tags, cut_off, read_headers
+from gpucad.io.dicom.identity import PERSON_HASHES
 from gpucad.io.dicom.pixels import check_readable, read_pixels
 from gpucad.io.dicom.remarks import flags_of
 from gpucad.io.dicom.stack import Stack
@@ -50,7 +51,13 @@ def _check_one_study(stacks: list[Stack]) -> None:
         )
     numbers = {stack.tags["SeriesInstanceUID"]: stack.tags["SeriesNumber"] for stack in stacks}
     is_nameless = not stacks[0].frames[0].study_key
+    frames = [frame for stack in stacks for frame in (*stack.frames, *stack.adjoining, *stack.left_out)]
     clashes = {
+        f"differ in the patient's {what}": True
+        for keyword, what in PERSON_HASHES.items()
+        if len({frame.tags[keyword] for frame in frames} - {""}) > 1
+    }
+    clashes |= {
         "differ in the patient's sex": values("PatientSex") >= {"M", "F"},
         "differ in the study's date": len(values("StudyDate")) > 1,
         "share no study UID or frame of reference": not any(uids) and len(values("FrameOfReferenceUID")) > 1,

@@ -18,7 +18,7 @@ from gpucad.errors import AccessError, RefusedError
 from gpucad.io.dicom import codecs
 from gpucad.io.dicom.attributes import WANTED, attributes, attributes_by_frame
 from gpucad.io.dicom.files import Source
-from gpucad.io.dicom.identity import IDENTITY_TAGS, study_key
+from gpucad.io.dicom.identity import IDENTITY_TAGS, hashed_identity
 
 FLOAT_PIXEL_DATA, PIXEL_DATA = 0x7FE00008, 0x7FE00010
 MAX_FRAMES = 100_000
@@ -184,7 +184,8 @@ def _frames(source: Source, file: BinaryIO) -> list[Frame] | Damaged:
         return _not_dicom(source, head[:PREAMBLE_BYTES]) if source.name.lower().endswith(".dcm") else []
     dataset, stopped_at, pixels_at = _header(head, file)
     tags = Tags(attributes(dataset))
-    key = study_key(tags, {keyword: tags.pop(keyword, "") for keyword in IDENTITY_TAGS})
+    key, person = hashed_identity(tags, {keyword: tags.pop(keyword, "") for keyword in IDENTITY_TAGS})
+    tags.update(person)
     syntax = str(dataset.file_meta.get("TransferSyntaxUID") or codecs.UNSTATED)
     if stopped_at != PIXEL_DATA:
         kind = UID(tags["SOPClassUID"] or dataset.file_meta.get("MediaStorageSOPClassUID", ""))
