@@ -46,6 +46,7 @@ PROJECTIONS = [
     {"ImageType": r"DERIVED\PRIMARY\AXIAL\MIP_THIN"},
     {"SeriesDescription": "Chest w/o MIP"},
     {"SeriesDescription": "AxMIP10_3"},
+    {"SeriesDescription": "LungMIP"},
     {"SeriesDescription": "胸部ＭＩＰ", "SpecificCharacterSet": ["", "ISO 2022 IR 87"]},
     {"ImageType": r"DERIVED\PRIMARY\MPR", "ImageComments": r"MIP\Axial"},
     {"ImageType": DERIVED, "DerivationCodeSequence": _item(CodeValue="113078")},
@@ -54,12 +55,13 @@ SPECTRAL = [
     *({"ImageType": rf"ORIGINAL\PRIMARY\AXIAL\{kind}"} for kind in ("MAT_REMOVED", "MAT_SPECIFIC", "EFF_ATOMIC_NUM")),
     {"ImageType": r"DERIVED\PRIMARY\AXIAL\GSI MD"},
     {"ImageType": r"DERIVED\PRIMARY\AXIAL\SUBTRACTION"},
-    *({"RescaleType": kind} for kind in ("HU_MOD", "MGML", "100ug/cm3", "EDW")),
+    *({"RescaleType": kind} for kind in ("HU_MOD", "HU_MODIFIED", "MGML", "MGCC", "100ug/cm3", "EDW")),
     *(
         {"SeriesDescription": text}
         for text in (
             *("DE_VNC 3.0 Qr40", "VUE 2.5mm", "Virtual Non-Iodine", "CaSupp Index 25[HU*]", "Calcium suppressed"),
             *("VNCa", "PureLumen 70keV", "Water(Calcium)", "Iodine no Water [mg/ml*]", "Z Effective"),
+            *("LiverVNC", "Material Density", "MD Water"),
         )
     ),
 ]

@@ -20,11 +20,12 @@ UNFIT_FOR = {"calcium": (SCREEN_SAVE, PROJECTION, MATERIAL_REMOVED, COMPUTED_MAP
 _PROJECTED = r"(?:THIN|THICK|SLAB|AX|AXIAL|TRA|COR|SAG)?(?:MIPS?|MINIPS?|M(?:AX|IN) ?IP)|VRT|VOLUME RENDER\w*|RAY ?SUM"
 _REMOVED = (
     r"VNC\w?|VUE(?! POINT| AXIALE| DE?\b)|VNI|VIRT\w* ?(?:NON?\w*|UN\w+|NATIVE?)|PURE ?(?:LUMEN|CALCIUM)|NON ?CALCIUM"
-    r"|(?:CA|CALC|CALCIUM|BONE|PLAQUE|IODINE) ?(?:SUPP|SUPP?R\w*|REMOV\w*|SUBTR\w*)|BONE ?SUB|HU MOD"
+    r"|(?:CA|CALC|CALCIUM|BONE|PLAQUE|IODINE) ?(?:SUPP|SUPP?R\w*|REMOV\w*|SUBTR\w*)|BONE ?SUB|HU ?MOD\w*"
 )
 _MATERIAL = r"(?:WATER|IODINE|CALCIUM|HAP|FAT)"
 _MAPPED = (
     rf"IODINE|{_MATERIAL} (?:NO )?{_MATERIAL}|{_MATERIAL} ?(?:MAP|DENSITY|FRACTION)|URIC ACID|PBV|SBI"
+    r"|MATERIAL ?(?:MAP|DENSITY|DECOMP\w*|BASIS|SPECIFIC|FRACTION)|MD (?:WATER|CALCIUM|HAP|FAT)"
     r"|Z ?EFF\w*|EFF\w* ?Z|EFF\w* ATOMIC|RHO ?Z|ELECTRON DENS\w*"
 )
 IN_TYPE = {
@@ -32,7 +33,7 @@ IN_TYPE = {
     PROJECTION: rf"{_PROJECTED}|PJN|PROJECTION|VOLREN|SSD|SURFACE RENDER|CURVED|CPR",
     MATERIAL_REMOVED: rf"MAT (?:REMOVED|MODIFIED)|{_REMOVED}",
     COMPUTED_MAP: (
-        rf"MAT (?:SPECIFIC|FRACTIONAL|VALUE BASED)|GSI MD|{_MAPPED}|FUSION"
+        rf"MAT (?:SPECIFIC|FRACTIONAL|VALUE BASED)|MATERIAL|GSI MD|{_MAPPED}|FUSION"
         r"|SUBTRACTION|MAXIMUM|MINIMUM|MASKED|DIVISION|MULTIPLICATION|STD DEVIATION|T TEST|Z SCORE|RCB[FV]|MTT|TTP"
     ),
 }
@@ -41,7 +42,10 @@ IN_DESCRIPTION = {
     MATERIAL_REMOVED: _REMOVED,
     COMPUTED_MAP: rf"{_MAPPED}|T ?MIP|SUBTRACTED",
 }
-IN_RESCALE_TYPE = {MATERIAL_REMOVED: r"HU MOD", COMPUTED_MAP: r"MG ?ML|[MU]G (?:CM|CC)|Z ?EFF|EDW?|PCT"}
+IN_RESCALE_TYPE = {
+    MATERIAL_REMOVED: _REMOVED,
+    COMPUTED_MAP: rf"[MU]G ?(?:ML|CM|CC)|EDW?|PCT|PERCENT|{_MAPPED}",
+}
 IN_DERIVATION_CODES = {  # Context group 7203 of the standard.
     PROJECTION: r"113073|113074|113075|113078|113079",
     COMPUTED_MAP: r"113046|113047|113048|113051|113053|113062|129104",
@@ -49,11 +53,11 @@ IN_DERIVATION_CODES = {  # Context group 7203 of the standard.
 # "Thins for MIP" and "chest without iodine" name what the series is not.
 MERE_MENTION = re.compile(
     r"\b(?:(?:FOR|NON?) (?:MIPS?|VRT)|(?:MIP|VRT) (?:SOURCE|SRC)"
-    r"|(?<!VIRTUAL )(?<!WATER )(?:NON?|WITHOUT|W ?O|PRE) IODINE)\b"
+    r"|(?<!VIRTUAL )(?<!WATER )(?:NON?|WITHOUT|W ?O|PRE) IODINE|IODINE ALLERG\w*)\b"
 )
 STATED_KEV = re.compile(r"(?<![\d.])(\d{2,3}(?:\.\d+)?)[ _]?KEV|(?:VMI|MONO ?E?\+?)[ _]?(\d{2,3})(?![\d.]| ?(?:%|MM))")
 SUBTRACTION = re.compile(r"\b(?:SUB|SUBTR\w*|DSA)\b")
-MONOENERGETIC = re.compile(r"\b(?:VMI|MONO ?E|MONOENERGETIC|GSI MONO)\b")
+MONOENERGETIC = re.compile(r"\b(?:VMI|MONO ?E|MONO ?ENERGETIC|GSI MONO)\b")
 
 
 def _words(text: str) -> str:
@@ -61,9 +65,12 @@ def _words(text: str) -> str:
 
     >>> _words("Ax_MIP10/5 (thin)")
     'AX MIP 10 5 THIN'
+    >>> _words("LiverVNC mIP")
+    'LIVER VNC MIP'
     """
     narrow = unicodedata.normalize("NFKC", text)  # Japanese text has its own, wide Latin letters.
-    return " ".join(re.findall(r"[A-Z]+|\d+", narrow.upper()))
+    parted = re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", narrow)
+    return " ".join(re.findall(r"[A-Z]+|\d+", parted.upper()))
 
 
 @lru_cache(maxsize=256)
