@@ -78,6 +78,30 @@ def test_a_whole_acquisition_is_preferred_to_an_earlier_abandoned_one(tmp_path):
     assert_clean(tmp_path, "slices_left_out")
 
 
+@pytest.mark.parametrize("count", [COUNT, COUNT - 3])
+def test_a_second_acquisition_between_the_levels_is_not_woven_in(tmp_path, count):
+    save(
+        clean(AcquisitionNumber=1, SliceThickness=3) + others(0.5, count, AcquisitionNumber=2, SliceThickness=3),
+        tmp_path,
+    )
+    assert_clean(tmp_path)
+
+
+def test_interleaved_passes_of_thin_slices_are_one_volume(tmp_path):
+    datasets = clean(SliceThickness=3)
+    for level, dataset in enumerate(datasets):
+        dataset.AcquisitionNumber = 1 + level % 2
+    save(datasets, tmp_path)
+    assert_clean(tmp_path)
+
+
+def test_a_second_acquisition_a_little_further_on_is_no_lack_of_slices(tmp_path):
+    save(clean(AcquisitionNumber=1) + others(COUNT + 7, 6, numbered_from=1, AcquisitionNumber=2), tmp_path)
+    found = read_scan(tmp_path)
+    np.testing.assert_array_equal(found.voxels[:COUNT], VOXELS)
+    assert found.info.missing_slices == tuple(range(COUNT, COUNT + 13))
+
+
 def test_overlapping_acquisitions_complete_each_other(tmp_path):
     first, second = clean(AcquisitionNumber=1)[:28], others(18, 10, numbered_from=19, AcquisitionNumber=2)
     save(first + second + clean(AcquisitionNumber=2)[28:], tmp_path)

@@ -24,6 +24,7 @@ FLOAT_PIXEL_DATA, PIXEL_DATA = 0x7FE00008, 0x7FE00010
 MAX_FRAMES = 100_000
 PREAMBLE_BYTES, USUAL_HEADER_BYTES = 128, 16 << 10
 OTHER_FORMATS = (b"\xff\xd8\xff", b"\x89PNG", b"%PDF", b"PK\x03\x04", b"\x1f\x8b")
+ACQUISITION_TAGS = ("AcquisitionNumber", "FrameAcquisitionNumber")
 EXPORT_AGAIN = "Export the series uncompressed, or as JPEG-LS or JPEG 2000."
 
 
@@ -73,6 +74,10 @@ class Frame:
     def number(self) -> float:
         """Its place in the scanner's own count."""
         return self.tags.number("InstanceNumber") + self.index
+
+    @property
+    def acquisition(self) -> float:
+        return sum(map(self.tags.number, ACQUISITION_TAGS))
 
     @property
     def shape(self) -> tuple[int, int]:

@@ -7,7 +7,7 @@ import numpy as np
 from gpucad.errors import AccessError, RefusedError
 from gpucad.io.dicom.content import has_contrast, is_derived, is_lossy, kev
 from gpucad.io.dicom.files import Source
-from gpucad.io.dicom.headers import Frame
+from gpucad.io.dicom.headers import ACQUISITION_TAGS, Frame
 from gpucad.io.dicom.pixels import pixel_digest
 from gpucad.io.dicom.stack import (
     FEW_SLICES,
@@ -29,7 +29,6 @@ PHASE_TAGS = (
 )  # fmt: skip
 STUDY_TAGS = ("PatientSex", "StudyDate", "FrameOfReferenceUID")
 """These part two patients whom an anonymiser has left with one series UID."""
-ACQUISITION_TAGS = ("AcquisitionNumber", "FrameAcquisitionNumber")
 NEVER_JOINED_TAGS = (
     "TemporalPositionIdentifier", "TemporalPositionIndex", "EchoNumbers", "ConvolutionKernel", "SeriesDescription",
     "PatientSex", "StudyDate",
@@ -40,6 +39,8 @@ MIN_SWEEP = 3
 """Any two slices are evenly spaced, so a sweep needs three."""
 REPEATED_SHARE = 0.75
 """A long sweep with this share of its slices at levels already taken is a volume of its own, and lends no slice."""
+SELF_SUFFICIENT_SHARE = 0.75
+"""Interleaved passes have slices half as thick as their increment. With this share, one needs no other between."""
 MAX_VOLUMES = 32
 """Of one series whose tags do not part them. Each costs a pass over the rest."""
 
@@ -63,6 +64,21 @@ def _by_tag(frames: list[Frame], levels: int) -> list[list[Frame]] | None:
     return None
 
 
+def _interleaved(whole: Stack) -> list[list[Frame]] | None:
+    """Acquisitions that each cover the range, where one fell between the levels of another.
+
+    They pass for one volume at half the increment, though the patient moved between them.
+    """
+    parts = [Stack(frames) for frames in grouped(whole.frames, lambda frame: frame.acquisition)]
+    longest = max(parts, key=lambda part: len(part.frames))
+    if len(parts) == 1 or min(len(part.frames) for part in parts) < FEW_SLICES:
+        return None
+    is_interleaved = longest.increment_mm > whole.increment_mm + slack_mm(whole.increment_mm)
+    if is_interleaved and whole.thickness_mm >= SELF_SUFFICIENT_SHARE * longest.increment_mm:
+        return sorted((part.frames for part in parts), key=lambda frames: _seniority(frames[0]))
+    return None
+
+
 def _pixels(frame: Frame) -> Hashable:
     try:
         return pixel_digest(frame)
@@ -79,11 +95,7 @@ def _without_copies(level: list[Frame]) -> list[Frame]:
 def _seniority(frame: Frame) -> tuple[bool, float, str, float, Source]:
     """Of images of one level that nothing else decides between, the original and then the earliest is taken."""
     is_altered = is_derived(frame.tags) or is_lossy(frame)
-    return is_altered, _acquisition(frame), frame.tags["AcquisitionTime"], frame.number, frame.source
-
-
-def _acquisition(frame: Frame) -> float:
-    return sum(map(frame.tags.number, ACQUISITION_TAGS))
+    return is_altered, frame.acquisition, frame.tags["AcquisitionTime"], frame.number, frame.source
 
 
 def _make(frame: Frame) -> Hashable:
@@ -110,9 +122,9 @@ def _in_sweeps(frames: list[Frame]) -> list[list[Frame]]:
 
 def _in_turn(frames: list[Frame], place: Callable[[Frame], float]) -> list[Frame]:
     """By acquisition and then by `place`. Frames whose place is already taken follow, as a second run."""
-    sharing = grouped(sorted(frames, key=_seniority), lambda frame: (_acquisition(frame), place(frame)))
+    sharing = grouped(sorted(frames, key=_seniority), lambda frame: (frame.acquisition, place(frame)))
     turn = {frame: count for same in sharing for count, frame in enumerate(same)}
-    return sorted(frames, key=lambda frame: (_acquisition(frame), turn[frame], place(frame)))
+    return sorted(frames, key=lambda frame: (frame.acquisition, turn[frame], place(frame)))
 
 
 def _sweeps(levels: list[list[Frame]]) -> list[list[Frame]]:
@@ -155,7 +167,7 @@ def _one_at_each_level(sweeps: list[list[Frame]]) -> tuple[list[Frame], list[lis
 def volumes_of(frames: list[Frame]) -> tuple[list[list[Frame]], list[Frame]]:
     """Parallel frames of one series as volumes, each in rising order; and the repeats that are in none."""
     if (whole := Stack(in_height_order(frames))).is_sound:
-        return [whole.frames], []
+        return _interleaved(whole) or [whole.frames], []
     levels = _by_level(frames)
     if len(levels) < len(frames) and (parts := _by_tag(frames, len(levels))):
         found = [volumes_of(part) for part in parts]

@@ -51,6 +51,13 @@ def _even_stretches(stack: Stack) -> list[Stack]:
     return stretches
 
 
+def _leaps_to_another_run(stack: Stack) -> bool:
+    """Whether a gap leads to slices that were acquired or counted apart, and so lacks none."""
+    acquisitions = [frame.acquisition for frame in stack.frames]
+    is_another_run = (stack.counted > 1) | (np.diff(acquisitions) != 0)
+    return bool((stack.is_odd_step & ~stack.is_lack & (stack.counted > 0) & is_another_run).any())
+
+
 def usable_parts(stack: Stack) -> list[Stack]:
     """The stack as it can best be used. One that cannot be mended is given back, to be refused with its cause."""
     if not stack.is_volume or not stack.is_odd_step.any():
@@ -59,7 +66,7 @@ def usable_parts(stack: Stack) -> list[Stack]:
     for one in _in_ranges(stack):
         if len(one.frames) < min(FEW_SLICES, len(stack.frames)):
             strays += one.frames
-        elif (one := _trimmed(one)).is_even:
+        elif (one := _trimmed(one)).is_sound or (one.is_even and not _leaps_to_another_run(one)):
             parts.append(one)
         else:
             parts += _even_stretches(one) or [one]
