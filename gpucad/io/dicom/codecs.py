@@ -11,6 +11,8 @@ import numpy as np
 from pydicom import uid
 from pydicom.pixels import get_decoder
 
+from gpucad.io.dicom import zeroed
+
 NAME = "gpucad"
 PLUGGED_IN = {
     **dict.fromkeys((uid.JPEGExtended12Bit, uid.JPEGLossless, uid.JPEGLosslessSV1), "jpeg_decode"),
@@ -35,10 +37,20 @@ def is_available(syntax: str) -> bool:
     return syntax in PLUGGED_IN
 
 
+def _has_zeroed_block(source: bytes, syntax: str, pixels: np.ndarray, decode: zeroed.Decoder) -> bool:
+    """The decoders of the other encodings fail on one."""
+    if syntax in (uid.JPEG2000, uid.JPEG2000Lossless):
+        return zeroed.in_jpeg_2000(source)
+    return syntax in uid.JPEGTransferSyntaxes and zeroed.in_jpeg(source, pixels, decode)
+
+
 def decode_frame(source: bytes, runner: Any) -> bytes:
     import imagecodecs
 
-    pixels = getattr(imagecodecs, PLUGGED_IN[runner.transfer_syntax])(source)
+    decode = getattr(imagecodecs, PLUGGED_IN[runner.transfer_syntax])
+    pixels = decode(source)
+    if _has_zeroed_block(bytes(source), runner.transfer_syntax, pixels, decode):
+        raise ValueError("a block of it is zeroed")
     return pixels.astype(f"<{pixels.dtype.kind}{runner.bits_allocated // 8}", copy=False).tobytes()
 
 

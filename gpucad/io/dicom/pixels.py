@@ -114,7 +114,8 @@ def read_pixels(frames: Sequence[Frame]) -> np.ndarray:
             except Exception as error:  # Each decoder has errors of its own.
                 if refusal := refusal_for(source, error):
                     raise refusal from None
-                cause = " ".join(str(error).split())[:160].rstrip(".")
+                said = str(error).rpartition(f"{codecs.NAME}: ")[2]  # pydicom puts a preamble before a plugin's words.
+                cause = " ".join(said.split())[:160].rstrip(".")
                 raise RefusedError(f"the file {source.name} is cut off or damaged ({cause}). Copy it again.") from None
 
     with quietly():
