@@ -74,6 +74,8 @@ def assert_placed(scan, expected):
         (nifti, {"qform": (MOVED, "scanner"), "sform": (RAS, "scanner")}, LPS),
         (nifti, {"qform": (STRETCHED, "mni"), "sform": (RAS, "scanner")}, LPS),
         (nifti, {"sform": (RAS, "aligned")}, LPS),
+        (nifti, {"qform": (np.eye(4), "scanner"), "sform": (RAS, "aligned")}, LPS),
+        (nifti, {"qform": (np.eye(4), "scanner"), "sform": (RAS, "scanner")}, LPS),
         (nifti, {"qform": (TILTED, "scanner"), "sform": (TILTED, "aligned")}, np.diag([-1, -1, 1, 1]) @ TILTED),
         (nifti, {"qform": (RAS, "scanner"), "sform": (TILTED, "scanner")}, np.diag([-1, -1, 1, 1]) @ TILTED),
     ],

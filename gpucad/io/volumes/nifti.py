@@ -105,12 +105,20 @@ def _has_size(sform: np.ndarray, pixdim: np.ndarray) -> bool:
     return any(np.all(np.abs([*edges[:2], step] - pixdim) <= SAME_SIZE * pixdim) for step in (edges[2], height))
 
 
+def _is_left_blank(header: Any, pixdim: np.ndarray) -> bool:
+    """Whether the qform and pixdim are still those of a new header, whatever code a writer gave them."""
+    qform = _qform(header, pixdim)
+    return qform is not None and np.array_equal(qform, np.eye(4))
+
+
 def _to_ras(header: Any, pixdim: np.ndarray) -> np.ndarray | None:
     """The transform that is nearest to the scanner's. One to a template stretches the patient to fit it."""
     sform = _sform(header)
     if sform is None:
         return _qform(header, pixdim)
     q_code, s_code = (min(int(header[name]), TEMPLATE) for name in ("qform_code", "sform_code"))
+    if s_code < TEMPLATE and _is_left_blank(header, pixdim):
+        return sform
     if q_code < s_code and (qform := _qform(header, pixdim)) is not None:
         return sform if _is_rounded_from(qform, sform, header) else qform
     is_disputable = s_code in (q_code, TEMPLATE)
