@@ -26,7 +26,7 @@ _DECLARED_SEPARATOR = re.compile(r'"?sep=([^"\r\n])"?[,;\t]*[\r\n]', re.IGNORECA
 
 
 def decoded(content: bytes) -> tuple[str, str]:
-    """The text, and the name of its encoding, which is a guess if it is one of `CODE_PAGES`."""
+    """The text, and the name of its encoding, which is a guess unless it is one of `UNICODE`."""
     import chardet
 
     found = chardet.detect(

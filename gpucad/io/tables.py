@@ -51,7 +51,7 @@ def read_table(path: Path, required: tuple[str, ...]) -> list[Row]:
         return _workbook_rows(content, required)
     text, encoding = sheets.decoded(content)
     rows = _text_rows(text, required)
-    if encoding in sheets.CODE_PAGES:
+    if encoding not in sheets.UNICODE:
         _show_guess(path, encoding, rows)
     return rows
 

@@ -71,6 +71,11 @@ def test_encodings(tmp_path, caplog, encoding, names):
     assert (f"Read as {encoding}, line 2 has {names.split()[0]!r}" in caplog.text) == encoding.startswith("cp")
 
 
+def test_a_guess_is_shown_under_whatever_name_the_library_gives_it(tmp_path, caplog):
+    rows = read(tmp_path, "scan,x_mm\n张三的胸部检查,1\n李四的心脏检查,2\n".encode("cp936"))
+    assert (rows[0]["scan"], "does not name its encoding" in caplog.text) == ("张三的胸部检查", True)
+
+
 @pytest.mark.parametrize("name", ["é", "Ã©", "µ", "+AOk-", "~{<:~}", "a\x1b$B", "<meta charset=cp1251>é"])
 @pytest.mark.parametrize("rows_before", [0, 30_000])
 def test_utf8_is_never_taken_for_another_encoding(tmp_path, name, rows_before):
