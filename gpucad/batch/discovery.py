@@ -13,6 +13,7 @@ from gpucad.errors import AccessError, RefusedError
 from gpucad.io import Input, inputs_of
 from gpucad.io.archives import is_archive
 from gpucad.io.dicom.headers import Frame, read_headers
+from gpucad.io.dicom.stacks import sitting_of
 from gpucad.io.files import EmptyError, Source, walk, walk_archive
 from gpucad.io.fingerprint import digest, stamp_files
 from gpucad.io.kinds import EMPTY_FILES, SYSTEM_FILES, could_be_dicom, is_scan, kind_of_other
@@ -21,7 +22,7 @@ from gpucad.text import printable
 
 __all__ = ["Files", "Listing", "Study", "files_under", "list_files", "printable"]
 FILES_PER_LISTING = 1000
-LISTING_VERSION = 4
+LISTING_VERSION = 5
 """Part of each listing's key. Raise it when files are sorted otherwise, so that journals' listings are made anew."""
 OUR_OUTPUTS = "gpucad's outputs"
 
@@ -72,6 +73,7 @@ class Images(TypedDict):
     study_uid: str
     traits: Traits
     are_notes: bool
+    sitting: tuple[str, str]
     files: list[tuple[str, str]]
 
 
@@ -163,8 +165,9 @@ def _images(frames: Iterable[Frame]) -> list[Images]:
     alike: dict[tuple[object, ...], Images] = {}
     for (key, folder, *_), series in by_series.items():
         uid, traits, are_notes = series[0].tags["StudyInstanceUID"], traits_of(series[0]), all(map(is_note, series))
-        new = Images(key=key, study_uid=uid, traits=traits, are_notes=are_notes, files=[])
-        files = alike.setdefault((key, folder, traits, are_notes), new)["files"]
+        sitting = sitting_of(series)
+        new = Images(key=key, study_uid=uid, traits=traits, are_notes=are_notes, sitting=sitting, files=[])
+        files = alike.setdefault((key, folder, traits, are_notes, sitting), new)["files"]
         files += [(frame.source.path, frame.source.member) for frame in series]
     return list(alike.values())
 

@@ -27,7 +27,8 @@ Progress = Callable[[Iterable[Any], str, int | None], Iterable[Any]]
 # Whatever holds a path is JSON, since SQLite takes only valid UTF-8.
 SCHEMA = """
     CREATE TABLE parts (
-        study TEXT, key TEXT, uid TEXT, folder TEXT, files TEXT, withheld TEXT, traits TEXT, are_notes INTEGER
+        study TEXT, key TEXT, uid TEXT, folder TEXT, files TEXT, withheld TEXT, traits TEXT, are_notes INTEGER,
+        reference TEXT, step TEXT
     );
     CREATE INDEX by_study ON parts (study);
     CREATE INDEX by_uid ON parts (uid);
@@ -89,6 +90,7 @@ class Inventory:
                 images["files"],
                 traits=images["traits"],
                 are_notes=images["are_notes"],
+                sitting=images["sitting"],
             )
         for file in listing["damaged"]:
             self._run("INSERT INTO damaged VALUES (?)", (json.dumps(file),))
@@ -137,10 +139,11 @@ class Inventory:
         withheld: str = "",
         traits: Traits = (),
         are_notes: bool = False,
+        sitting: tuple[str, str] = ("", ""),
     ) -> None:
         where = (_study_name(key, uid, folder), key, uid, _text(folder))
-        what = (json.dumps(files), json.dumps(withheld), json.dumps(traits), are_notes)
-        self._run("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?, ?)", (*where, *what))
+        what = (json.dumps(files), json.dumps(withheld), json.dumps(traits), are_notes, *map(json.dumps, sitting))
+        self._run("INSERT INTO parts VALUES (?, ?, ?, ?, ?, ?, ?, ?, ?, ?)", (*where, *what))
 
     def _join_notes(self) -> None:
         """Notes under a key of their own go with the one study that has their UID."""
@@ -151,10 +154,18 @@ class Inventory:
                 self._run("UPDATE parts SET study = ?, key = ? WHERE study = ?", (*owners[0], study))
 
     def _part_patients(self) -> None:
-        varied = "SELECT study FROM parts GROUP BY study HAVING COUNT(DISTINCT traits) > 1"
-        for (study,) in self._run(varied).fetchall():
+        self._part_by("traits", "SELECT study FROM parts GROUP BY study HAVING COUNT(DISTINCT traits) > 1")
+        two_sittings = """
+            SELECT DISTINCT study FROM parts GROUP BY study, step
+            HAVING COUNT(DISTINCT reference) > 1 AND COUNT(DISTINCT folder) > 1
+        """
+        self._part_by("json_array(json(reference))", two_sittings)
+
+    def _part_by(self, column: str, studies: str) -> None:
+        """Part each study that the query `studies` finds, by the traits in `column`."""
+        for (study,) in self._run(studies).fetchall():
             key, uid, _ = json.loads(study)
-            parts = self._run("SELECT rowid, traits, folder FROM parts WHERE study = ?", (study,)).fetchall()
+            parts = self._run(f"SELECT rowid, {column}, folder FROM parts WHERE study = ?", (study,)).fetchall()
             folders = [Source(*json.loads(folder)) for _, _, folder in parts]
             labels = patients_of([json.loads(traits) for _, traits, _ in parts], list(map(str, folders)))
             for (rowid, _, _), folder, label in zip(parts, folders, labels, strict=True):

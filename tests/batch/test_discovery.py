@@ -12,6 +12,7 @@ import nibabel
 import numpy as np
 import pytest
 from archive_writer import SCAN, dicom_files, set_zip_field, tar_bytes, write, zip_bytes
+from dicom_writer import save, slices
 
 from gpucad.batch import discovery
 from gpucad.batch.inventory import find_studies
@@ -23,6 +24,7 @@ from gpucad.io.fingerprint import digest, stamp_files
 from gpucad.io.output import OutputFolder
 from gpucad.io.ownership import Kind
 from gpucad.io.volumes import nifti_bytes
+from gpucad.scan import Scan
 
 NIFTI = nifti_bytes(SCAN.voxels, SCAN.affine)
 
@@ -109,6 +111,17 @@ def test_patients_with_one_uid_and_one_id(tmp_path, find, other):
     studies = find(tmp_path)
     assert_rows(studies, {"a": "read", "b": "read"})
     assert len(studies["b"].sources) == 10
+
+
+@pytest.mark.parametrize(
+    ("second", "ids"),
+    [({}, ["all/a", "all/b"]), ({"SeriesNumber": 3}, ["all"]), ({"FrameOfReferenceUID": "1.2"}, ["all"])],
+)
+def test_patients_whom_only_the_frame_of_reference_tells_apart(tmp_path, find, second, ids):
+    scan = Scan(np.concatenate([SCAN.voxels] * 2), SCAN.affine)
+    save(slices(scan, "2.25.1", FrameOfReferenceUID="1.2"), tmp_path / "all/a")
+    save(slices(scan, "2.25.1", **second), tmp_path / "all/b")
+    assert sorted(find(tmp_path)) == ids
 
 
 def test_a_series_with_blank_tags_is_no_second_patient(tmp_path, find):

@@ -224,6 +224,15 @@ def test_a_tag_that_some_images_leave_blank_is_no_second_patient(tmp_path, tags)
     assert (chosen(tmp_path), flags(tmp_path)) == (1, {})
 
 
+def test_a_series_number_again_in_another_frame_of_reference_is_another_patient(tmp_path):
+    save(series(1), tmp_path / "a")
+    save(series(2), tmp_path / "b")
+    assert chosen(tmp_path) in (1, 2)
+    save(series(1), tmp_path / "c")
+    with pytest.raises(RefusedError, match="two patients"):
+        read_scan(tmp_path)
+
+
 def test_a_study_key_bears_respelling_and_names_nobody(tmp_path):
     save(series(1)[:1] + series(2, PatientName="ZZYZX^QUENTIN^^")[:1], tmp_path / "one")
     save(series(1, StudyInstanceUID="", **NOBODY)[:1], tmp_path / "none")

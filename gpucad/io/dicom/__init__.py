@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
+from itertools import combinations
 from pathlib import Path
 
 from gpucad.errors import AccessError, RefusedError
@@ -15,7 +16,7 @@ from gpucad.io.dicom.identity import PERSON_HASHES
 from gpucad.io.dicom.pixels import check_readable, read_pixels
 from gpucad.io.dicom.remarks import flags_of
 from gpucad.io.dicom.stack import Stack
-from gpucad.io.dicom.stacks import stacks_of, why_no_slice
+from gpucad.io.dicom.stacks import sitting_of, stacks_of, why_no_slice
 from gpucad.scan import MISSING, Scan, ScanInfo
 
 MAX_SERIES_TRIED = 4
@@ -30,6 +31,14 @@ def _no_slices(frames: list[Frame]) -> RefusedError:
     kinds = " or ".join(sorted({why_no_slice(frame) or "" for frame in frames}))
     found = f"no slice of a volume: each image is {kinds}" if frames else "no DICOM image"
     return RefusedError(f"it holds {found}. Give a DICOM series, or a NIfTI, NRRD or MetaImage file.")
+
+
+def _are_two_sittings(stacks: list[Stack]) -> bool:
+    found = {(*sitting_of(stack.frames), stack.frames[0].source.folder) for stack in stacks}
+    return any(
+        step == other_step and reference != other_reference and folder != other_folder
+        for (reference, step, folder), (other_reference, other_step, other_folder) in combinations(found, 2)
+    )
 
 
 def _check_one_study(stacks: list[Stack]) -> None:
@@ -61,6 +70,7 @@ def _check_one_study(stacks: list[Stack]) -> None:
         "differ in the patient's sex": values("PatientSex") >= {"M", "F"},
         "differ in the study's date": len(values("StudyDate")) > 1,
         "share no study UID or frame of reference": not any(uids) and len(values("FrameOfReferenceUID")) > 1,
+        "repeat a number in another folder and frame of reference": _are_two_sittings(stacks),
         "name no study or patient, and repeat a number": is_nameless and len(set(numbers.values())) < len(numbers),
     }
     if clash := next(filter(clashes.get, clashes), None):

@@ -5,17 +5,20 @@ from dataclasses import replace
 
 import numpy as np
 
-from gpucad.io.dicom.content import SCREEN_SAVE, is_capture, is_localiser, signs
+from gpucad.io.dicom.content import SCREEN_SAVE, is_capture, is_derived, is_localiser, signs
 from gpucad.io.dicom.headers import Frame
 from gpucad.io.dicom.repeats import volumes_of
-from gpucad.io.dicom.stack import Stack, grouped, in_height_order
+from gpucad.io.dicom.stack import FEW_SLICES, Stack, grouped, in_height_order
 from gpucad.io.dicom.strays import usable_parts
+from gpucad.io.fingerprint import digest
 
 LIKENESS_TAGS = (
     "Modality", "SeriesDescription", "ImageType", "ConvolutionKernel", "SliceThickness", "KVP", "Rows", "Columns",
     "ContrastBolusAgent", "PatientSex",
 )  # fmt: skip
 """These agree among the slices of a series whose UID does not."""
+STEP_TAGS = ("SeriesNumber", "SeriesDescription", "ConvolutionKernel")
+"""The number alone will not do, since an anonymiser may give every series the same."""
 LOCALISER, SCREENSHOT = "a localiser", "a screen save"
 SAME_GRID = 1e-3
 """Allows for rounding that varies by slice, in pixel sizes and direction cosines."""
@@ -43,6 +46,19 @@ def why_no_slice(frame: Frame) -> str | None:
 def _are_square(cosines: tuple[float, ...]) -> bool:
     lengths, overlap = sum(c * c for c in cosines), sum(cosines[i] * cosines[i + 3] for i in range(3))
     return abs(lengths - 2) < 0.1 and abs(overlap) < 0.1
+
+
+def sitting_of(series: list[Frame]) -> tuple[str, str]:
+    """An original volume's frame of reference, and its step in the protocol. Both are empty for anything else.
+
+    A scanner gives no series number twice in a study. So one step under two frames of reference, in two folders, shows
+    two patients whom an anonymiser has left with the same tags.
+    """
+    tags = series[0].tags
+    is_volume = max(len(series), tags.number("NumberOfFrames")) >= FEW_SLICES and not why_no_slice(series[0])
+    if not is_volume or is_derived(tags) or not tags["FrameOfReferenceUID"] or not tags["SeriesNumber"]:
+        return "", ""
+    return tags["FrameOfReferenceUID"], digest(*(tags[keyword] for keyword in STEP_TAGS))
 
 
 def _without_copied_files(frames: list[Frame]) -> list[Frame]:
