@@ -46,6 +46,8 @@ def import_cupy() -> Any:
             cause = "CuPy is not installed (it comes with gpucad's cuda12 and cuda13 extras)"
             raise NoCard(cause) from None
         raise Obstacle("CuPy is installed but does not load; check that it matches the CUDA version") from None
+    except OSError as error:
+        raise Obstacle(f"CuPy does not load ({error}); CUPY_CACHE_DIR must be a folder that it can write to") from None
 
 
 def _card(number: int, facts: dict[str, Any]) -> Card:

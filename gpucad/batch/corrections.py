@@ -1,7 +1,7 @@
 """A cohort's corrections. Each belongs to a scan's content, wherever that lies and whatever its id."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Protocol
@@ -15,6 +15,9 @@ from gpucad.calcium.scoring import Rule
 from gpucad.errors import RefusedError
 from gpucad.io.mark_choice import spelling
 from gpucad.io.marks import MarkSet, read_mark_sets
+
+ANY_ROW = ""
+"""In place of the id of a correction whose own row has lost its scan."""
 
 
 class Probes(Protocol):
@@ -39,11 +42,6 @@ def read_given(paths: Sequence[Path], rule: Rule) -> list[MarkSet]:
     return sets
 
 
-def _bound(correction: Correction, name: str, record: Record) -> Correction:
-    row, marks = record["row"], replace(correction.marks, identity=record["identity"])
-    return Correction(marks, name, row["study_uid"] or "", row["series_uid"] or "")
-
-
 class Corrections:
     def __init__(self, journal: Journal, roster: Roster, rule: Rule, probes: Probes) -> None:
         self._journal, self._roster, self._rule, self._probes = journal, roster, rule, probes
@@ -56,7 +54,8 @@ class Corrections:
         self._all = corrections
         self._by_identity: dict[str, list[Correction]] = defaultdict(list)
         for each in corrections:
-            self._by_identity[each.marks.identity].append(each)
+            if not each.is_replaced:
+                self._by_identity[each.marks.identity].append(each)
         self._unbound = self._by_identity.pop("", [])
 
     def _save(self, corrections: list[Correction]) -> None:
@@ -90,11 +89,24 @@ class Corrections:
         in_use = set(map(self._held_by, self._roster.present))
         return [each for identity, alike in self._by_identity.items() if identity not in in_use for each in alike]
 
-    def of_their_studies(self, names: Iterable[str]) -> dict[str, Correction]:
+    def of_their_studies(self) -> dict[str, tuple[Correction, ...]]:
         """By id, corrections that no row holds, and that may be for another series of that row's study."""
-        idle = {each.study_uid: each for each in self._idle() if each.study_uid and is_under(each.marks, self._rule)}
-        study_uids = {name: self._roster.places[name].study_uid for name in names if not self.of(name)}
-        return {name: idle[study_uid] for name, study_uid in study_uids.items() if study_uid in idle}
+        by_study = defaultdict(list)
+        for each in self._idle():
+            if each.study_uid and is_under(each.marks, self._rule):
+                by_study[each.study_uid].append(each)
+        found = {}
+        for name, place in self._roster.places.items():
+            if place.study_uid in by_study and name in self._roster.present and not self._stored_for(name):
+                key, sought = self._study_key(name), (self._journal.record(name) or {}).get("sought", ())
+                alike = (each for each in by_study[place.study_uid] if not key or each.study_key in ("", key))
+                found[name] = tuple(each for each in alike if each.marks.identity not in sought)
+        return {name: untried for name, untried in found.items() if untried}
+
+    def _study_key(self, name: str) -> str:
+        """What parts patients who share a study UID. A manifest's rows have none."""
+        study = self._roster.study(name)
+        return study.part if study.study_uid else ""
 
     def without_a_scan(self) -> list[str]:
         """The ids under which they were made."""
@@ -105,6 +117,10 @@ class Corrections:
         self._save([replace(each, is_pruned=True) if each in idle else each for each in self._all])
 
     # Taking new ones
+
+    def _bound(self, correction: Correction, name: str, record: Record) -> Correction:
+        row, marks = record["row"], replace(correction.marks, identity=record["identity"])
+        return Correction(marks, name, row["study_uid"] or "", row["series_uid"] or "", self._study_key(name))
 
     def _rows_for(self, sets: list[MarkSet]) -> list[str]:
         """A name that the cohort has counts first, so that marks under the wrong name are refused, not moved."""
@@ -129,7 +145,7 @@ class Corrections:
         for (name, correction), record in zip(pairs, self._probes.trials(pairs), strict=True):
             if record["row"]["status"] not in SCORED:
                 raise RefusedError(f"{name}: {record['row']['reason']} No correction has been changed.")
-            tried.append(_bound(correction, name, record))
+            tried.append(self._bound(correction, name, record))
         return tried
 
     def take(self, sets: list[MarkSet], *, forget: bool) -> None:
@@ -138,27 +154,41 @@ class Corrections:
         A set that is already stored stays with the scan that it was first given for, so a command can be repeated.
         """
         earlier = [] if forget else self._all
-        stored = {(each.marks.name, each.digest): each for each in earlier}
+        stored = defaultdict(list)
+        for each in earlier:
+            stored[each.marks.name, each.digest].append(each)
 
         def as_stored(given: MarkSet) -> Correction | None:
-            same = stored.get((given.name, Correction(given, "").digest))
-            return same if same and given.identity in ("", same.marks.identity) else None
+            alike = stored[given.name, Correction(given, "").digest]
+            return next((each for each in alike if given.identity in ("", each.marks.identity)), None)
 
         repeated = list(map(as_stored, sets))
         new = self._tried([given for given, same in zip(sets, repeated, strict=True) if not same])
-        if not new and not forget:
-            return
         self._tried_on = {each.id: each.marks.identity for each in new}
-        identities, each_new = set(self._tried_on.values()), iter(new)
+        each_new = iter(new)
+        corrections = self._with(earlier, [same or next(each_new) for same in repeated])
+        if corrections != self._all:
+            self._save(corrections)
 
-        def is_replaced(old: Correction) -> bool:
-            if not old.marks.identity:
-                return old.id in self._tried_on
-            return old.marks.identity in identities and self._held_by(old.id) != old.marks.identity
-
-        given = [same or next(each_new) for same in repeated]
-        in_order = [each for each in (*earlier, *given) if not is_replaced(each)]
-        self._save(list({(each.marks.identity, each.id): each for each in in_order}.values()))
+    def _with(self, earlier: list[Correction], given: list[Correction]) -> list[Correction]:
+        """All of them in order, each once. A row keeps the last of its own, and a scan with no row the last of all."""
+        again = set(given)
+        in_order = [each for each in earlier if each not in again]
+        in_order += [replace(each, is_replaced=False) for each in reversed(dict.fromkeys(reversed(given)))]
+        later_rows: dict[str, set[str]] = defaultdict(set)
+        for place, each in reversed(list(enumerate(in_order))):
+            identity = each.marks.identity
+            has_a_row = self._held_by(each.id) == identity
+            later = later_rows[identity]
+            if not identity:
+                is_replaced = any(each.id in rows for rows in later_rows.values())
+            else:
+                is_replaced = each.id in later or ANY_ROW in later or (bool(later) and not has_a_row)
+            if is_replaced:
+                in_order[place] = replace(each, is_replaced=True)
+            elif not each.is_replaced:
+                later.add(each.id if has_a_row or not identity else ANY_ROW)
+        return in_order
 
     # Those of version 1
 
@@ -178,7 +208,7 @@ class Corrections:
         bound: dict[Correction, Correction] = {}
         for (name, each), record in zip(pairs, self._probes.trials(pairs), strict=True):
             if each not in bound and record["row"]["status"] in SCORED and has_most_of(each.peaks, record):
-                bound[each] = _bound(each, name, record)
+                bound[each] = self._bound(each, name, record)
                 self._tried_on.setdefault(name, record["identity"])
         if bound:
             self._save([bound.get(each, each) for each in self._all])

@@ -13,14 +13,14 @@ import numpy as np
 
 from gpucad.batch.discovery import Study
 from gpucad.batch.pipelines import pipeline_named
-from gpucad.batch.records import Correction, Record
+from gpucad.batch.records import Correction, Record, flagged, not_applied
 from gpucad.errors import AccessError, IncompleteError, RefusedError, naming
 from gpucad.io import Input
 from gpucad.io.fingerprint import stamp
 from gpucad.io.mark_choice import MarkChoice
 from gpucad.io.marks import MarkSet
 from gpucad.io.output import OutputFolder
-from gpucad.io.ownership import Kind
+from gpucad.io.ownership import LEDGER, Kind, checksum
 from gpucad.results import Result
 from gpucad.text import printable
 
@@ -45,8 +45,8 @@ class Settings:
 class Job:
     study: Study
     settings: Settings
-    correction: Correction | None = None
-    """It is applied only if the study holds the scan that it was made on."""
+    corrections: tuple[Correction, ...] = ()
+    """One is applied only if the study holds the scan that it was made on."""
 
     @property
     def series(self) -> str | None:
@@ -95,20 +95,20 @@ def _series_among(identities: Collection[str], job: Job, series: str | None = No
     return None
 
 
-def _reviewed_series(job: Job) -> Input | None:
+def _reviewed_series(job: Job) -> tuple[Input, Correction] | None:
     """It is among those that would be tried, unless better series have since put it out of reach."""
-    if not (correction := job.correction) or not correction.marks.identity:
-        return None
-    found = _series_among([correction.marks.identity], job)
-    if not found and correction.series_uid and not job.series:
-        return _series_among([correction.marks.identity], job, correction.series_uid)
-    return found
+    sought = {each.marks.identity: each for each in job.corrections if each.marks.identity}
+    series_uids = [] if job.series else [each.series_uid for each in sought.values() if each.series_uid]
+    for series in (None, *series_uids) if sought else ():
+        if found := _series_among(sought, job, series):
+            return found, sought[_identity_of(found, job)]
+    return None
 
 
-def _write_outputs(result: Result, job: Job, is_corrected: bool) -> tuple[Result, set[str]]:
+def _write_outputs(result: Result, job: Job, is_reviewed: bool) -> tuple[Result, set[str]]:
     """A scan that needs a look, or has had one, gets its report unasked, and a report is kept up to date."""
     folder, outputs = job.settings.out / outputs_folder(job.study.id), set(job.settings.outputs or ())
-    if result.needs_review or is_corrected or (folder / "report.html").exists():
+    if result.needs_review or is_reviewed or (folder / "report.html").exists():
         outputs.add("report")
     if not result.scan.info.frames:
         outputs.discard("dicom")
@@ -140,6 +140,7 @@ def _record(result: Result, job: Job, outputs: set[str]) -> Record:
         "features": features,
         "provenance": result.provenance | {"backend": result.backend},
         "has_report": "report" in outputs,
+        "ledger": checksum(job.settings.out / row["outputs"] / LEDGER) if outputs else None,
     }
 
 
@@ -161,7 +162,9 @@ class _Watched:
                 self.refused_identity = _identity_of(one, self._job)
 
 
-def _measure(job: Job, inputs: Iterable[Input], marks: MarkSet | None, *, is_trial: bool = False) -> Record:
+def _measure(
+    job: Job, inputs: Iterable[Input], marks: MarkSet | None, *, is_trial: bool = False, is_reviewed: bool = False
+) -> Record:
     settings, watched = job.settings, _Watched(inputs, job)
     options = {"backend": settings.backend, "model": load_model(settings), **settings.options}
     if marks:
@@ -176,23 +179,26 @@ def _measure(job: Job, inputs: Iterable[Input], marks: MarkSet | None, *, is_tri
     assert watched.in_hand
     known = {"identity": result.provenance.get("scan_identity") or _identity_of(watched.in_hand, job)}
     try:
-        result, outputs = (result, set()) if is_trial else _write_outputs(result, job, bool(marks))
+        result, outputs = (result, set()) if is_trial else _write_outputs(result, job, is_reviewed)
     except RefusedError as error:
         return known | {"row": job.row("failed", str(error))}
     return known | _record(result, job, outputs)
 
 
 def run_job(job: Job) -> Record:
-    if job.correction and (reviewed := _reviewed_series(job)):
-        return _measure(job, [reviewed], job.correction.marks) | {"correction": job.correction.digest}
-    return _measure(job, job.inputs(), None)
+    if not (reviewed := _reviewed_series(job)):
+        return _measure(job, job.inputs(), None) | {"sought": [each.marks.identity for each in job.corrections]}
+    scan, correction = reviewed
+    record = _measure(job, [scan], correction.marks, is_reviewed=True)
+    if record["row"]["status"] == "refused":  # The same voxels, exported again in another frame.
+        record = flagged(_measure(job, [scan], None, is_reviewed=True), not_applied(record["row"]["reason"]))
+    return record | {"correction": correction.digest}
 
 
 def try_correction(job: Job) -> Record:
-    """The record that the job's correction would give, or its refusal. Nothing is written."""
-    assert job.correction
-    reviewed = _reviewed_series(job)
-    return _measure(job, [reviewed] if reviewed else job.inputs(), job.correction.marks, is_trial=True)
+    """The record that the job's one correction would give, or its refusal. Nothing is written."""
+    (correction,), reviewed = job.corrections, _reviewed_series(job)
+    return _measure(job, reviewed[:1] if reviewed else job.inputs(), correction.marks, is_trial=True)
 
 
 def identity_among(asked: tuple[Job, Collection[str]]) -> str:

@@ -1,18 +1,34 @@
 """What a journal stores of each scan and each correction."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
+from gpucad.flag import Flag
 from gpucad.io.fingerprint import digest
 from gpucad.io.marks import MarkSet
 
 SCORED = ("ok", "review")
 Record = dict[str, Any]
-"""`row` for results.csv, the scan's `identity` if it could be read, and the `correction` that was applied. A scan that
-was measured also has its `lesions`, their `features`, and its `provenance`."""
+"""`row` for results.csv, the scan's `identity` if it could be read, the digest of the `correction` that was applied,
+and the identities that were `sought` in vain. A scan that was measured also has its `lesions`, their `features`, its
+`provenance`, and the checksum of its outputs' `ledger`."""
 Peak = tuple[float, ...]
+
+
+def flagged(record: Record, flag: Flag) -> Record:
+    row = record["row"]
+    changes = {
+        "status": "review" if flag.review and row["status"] in SCORED else row["status"],
+        "flags": ";".join(filter(None, (row.get("flags"), flag.code))),
+        "reason": f"{row['reason']} {flag.message}".strip(),
+    }
+    return record | {"row": row | changes}
+
+
+def not_applied(cause: str) -> Flag:
+    return Flag("correction_not_applied", f"Its correction is not applied: {cause}", review=True)
 
 
 def peaks_of(record: Record) -> list[Peak]:
@@ -60,14 +76,17 @@ class Correction:
     """Of its row when it was made, for messages."""
     study_uid: str = ""
     series_uid: str = ""
+    study_key: str = ""
     peaks: tuple[Peak, ...] = ()
     """Version 1's alone: the lesions that the marks gave, by which their scan is known."""
     is_pruned: bool = False
     """The user knows that its scan is gone. It is kept all the same, in case that comes back."""
+    is_replaced: bool = False
+    """Later marks have taken its place. It is kept so that its file, given again, finds the same scan."""
 
     @cached_property
     def digest(self) -> str:
-        return digest(self.marks.said)
+        return digest(self.marks.said, self.marks.rule)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -75,11 +94,16 @@ class Correction:
             "id": self.id,
             "study_uid": self.study_uid,
             "series_uid": self.series_uid,
+            "study_key": self.study_key,
             "peaks": self.peaks,
             "is_pruned": self.is_pruned,
+            "is_replaced": self.is_replaced,
         }
 
     @classmethod
     def from_json(cls, stored: dict[str, Any]) -> "Correction":
         marks, peaks = MarkSet.from_json(stored["marks"]), tuple(map(tuple, stored["peaks"]))
-        return cls(marks, stored["id"], stored["study_uid"], stored["series_uid"], peaks, stored["is_pruned"])
+        whose = [stored[name] for name in ("id", "study_uid", "series_uid", "study_key")]
+        return replace(
+            cls(marks, *whose), peaks=peaks, is_pruned=stored["is_pruned"], is_replaced=stored["is_replaced"]
+        )

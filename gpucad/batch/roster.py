@@ -3,9 +3,10 @@
 A row outlives its scan's absence. It goes only when its scan turns up under another id, or when the user prunes it.
 """
 
+import filecmp
 import os
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
 from itertools import count
@@ -21,18 +22,38 @@ from gpucad.io.output import OutputFolder
 from gpucad.io.ownership import Kind
 from gpucad.text import printable
 
-StillHolding = Callable[[list[tuple[Study, str]]], Iterable[Study]]
-"""Of some studies, each with an identity, those that hold a scan of that identity."""
+Identify = Callable[[list[tuple[Study, set[str]]]], Iterable[tuple[Study, str]]]
+"""Of some studies, each with the identities to look for, those that hold one, with that identity."""
 Sign = tuple[str, object]
 
 
 def _is_gone(path: str) -> bool:
-    """A path that may not be looked at is not gone."""
+    """Nothing is there but perhaps an empty mount point. A path into an archive, or a withheld one, is not gone."""
     try:
-        os.stat(path)
+        with os.scandir(path) as entries:
+            return not any(entries)
     except OSError as error:
-        return isinstance(error, FileNotFoundError | NotADirectoryError)
+        return isinstance(error, FileNotFoundError)
+
+
+def _is_a_copy(study: Study, place: Place) -> bool:
+    """Judged by one file, for a row that has no identity."""
+    file = study.sources[0].path if study.sources else study.path
+    old = place.path + file.removeprefix(study.path)
+    with suppress(OSError):
+        return os.path.samefile(file, old) or filecmp.cmp(file, old, shallow=False)
     return False
+
+
+def _is_plainly(study: Study, place: Place) -> bool:
+    """Whether a study is a row's scan, as far as can be told without reading it."""
+    if place.path in (study.path, printable(study.path)):
+        return True
+    if place.identity:
+        return False
+    if _is_gone(place.path):
+        return not place.study_uid or study.study_uid in ("", place.study_uid)
+    return _is_a_copy(study, place)
 
 
 def _signs(place: Place, record: Record | None) -> list[Sign]:
@@ -52,13 +73,13 @@ def _has_moved(old: Place, new: Place, sign: Sign) -> bool:
 
 
 class Roster:
-    def __init__(self, root: Path, out: Path, found: Inventory, journal: Journal, still_holding: StillHolding) -> None:
+    def __init__(self, root: Path, out: Path, found: Inventory, journal: Journal, identify: Identify) -> None:
         self._root, self._out, self._found, self._journal = root, out, found, journal
         self.places = journal.places()
         """By id, for every row that has a record."""
         self.present: dict[str, str] = {}
         """By id, the id under the root of each study that this run found, in the order of their rows."""
-        self._seat(sorted(found.ids()) if root.is_dir() else found.ids(), still_holding)
+        self._seat(sorted(found.ids()) if root.is_dir() else found.ids(), identify)
         self._absent_by_sign: dict[Sign, list[str]] = defaultdict(list)
         for name in self.absent:
             self._watch_for(name)
@@ -80,29 +101,30 @@ class Roster:
 
     # Giving each study its row
 
-    def _seat(self, found_ids: list[str], still_holding: StillHolding) -> None:
+    def _seat(self, found_ids: list[str], identify: Identify) -> None:
         rows = {place.found_id: name for name, place in self.places.items() if place.root == str(self._root)}
-        of_other_roots = self.places.keys() - rows.values()
-        contested = (self._found.study(name) for name in found_ids if name not in rows and name in of_other_roots)
-        rows |= {study.id: study.id for study in self._same_scans(contested, still_holding)}
+        rows |= self._moved_here([name for name in found_ids if name not in rows], identify)
         taken = {*self.places, *found_ids}
         for found_id in found_ids:
             name = rows.get(found_id) or (self._unused(found_id, taken) if found_id in self.places else found_id)
             if not self._is_listed_but_gone(name, found_id):
                 self.present[name] = found_id
 
-    def _same_scans(self, studies: Iterable[Study], still_holding: StillHolding) -> Iterator[Study]:
-        """Of studies whose ids belong to rows from another root, those that are the same scans: the root has moved."""
-        to_read = []
-        for study in studies:
-            place = self.places[study.id]
-            if place.path in (study.path, printable(study.path)):
-                yield study
-            elif place.identity:
-                to_read.append((study, place.identity))
-            elif _is_gone(place.path) and (not place.study_uid or study.study_uid in ("", place.study_uid)):
-                yield study
-        yield from still_holding(to_read)
+    def _moved_here(self, found_ids: list[str], identify: Identify) -> dict[str, str]:
+        """By found id, the row of another root that had the same scan under that id: the root has moved."""
+        elsewhere = defaultdict(list)
+        for name, place in self.places.items():
+            if place.root != str(self._root):
+                elsewhere[place.found_id].append(name)
+        rows, to_read = {}, []
+        for study in (self._found.study(name) for name in found_ids if name in elsewhere):
+            if same := [name for name in elsewhere[study.id] if _is_plainly(study, self.places[name])]:
+                rows[study.id] = same[0]
+            elif identities := {self.identity(name) for name in elsewhere[study.id]} - {""}:
+                to_read.append((study, identities))
+        for study, identity in identify(to_read):
+            rows[study.id] = next(name for name in elsewhere[study.id] if self.identity(name) == identity)
+        return rows
 
     def _unused(self, found_id: str, taken: set[str]) -> str:
         under_root = f"{printable(self._root.name)}/{found_id}"
@@ -112,8 +134,8 @@ class Roster:
         return name
 
     def _is_listed_but_gone(self, name: str, found_id: str) -> bool:
-        """A manifest goes on listing a scan whose disk is unmounted."""
-        if name not in self.places or self._root.is_dir():
+        """A manifest, or a link, goes on naming a scan whose disk is unmounted."""
+        if name not in self.places:
             return False
         study = self._found.study(found_id)
         return study.path == self.places[name].path and _is_gone(study.path) and self._status(name) in SCORED
@@ -133,6 +155,8 @@ class Roster:
             for name in self._absent_by_sign.get(sign, ()):
                 if name not in self.places or not _has_moved(self.places[name], new, sign):
                     continue
+                if sign[0] == "study" and record["row"]["status"] not in SCORED and self._status(name) in SCORED:
+                    continue  # Such as its scout, left behind.
                 if sign[0] != "peak" or has_most_of(peaks_of(self._journal.record(name) or {}), record):
                     return name
         return None
@@ -161,7 +185,9 @@ class Roster:
         del self.places[name]
 
     def prune(self) -> int:
-        absent = self.absent
+        """Rows under a folder that could not be searched are not known to be absent, and stay."""
+        unsearched = [self.places[name].path for name in self.present if self.study(name).withheld]
+        absent = [name for name in self.absent if not any(map(Path(self.places[name].path).is_relative_to, unsearched))]
         for name in absent:
             self._drop(name)
         return len(absent)

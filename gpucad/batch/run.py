@@ -16,7 +16,7 @@ from gpucad.batch.records import SCORED, Record
 from gpucad.batch.work import Work
 from gpucad.calcium.scoring import Rule
 from gpucad.errors import RefusedError
-from gpucad.io.output import OutputFolder
+from gpucad.io.output import OutputFolder, remove_partial_files
 from gpucad.io.ownership import Kind
 
 
@@ -77,8 +77,7 @@ def run_batch(
     given = read_given(marks, settings.options.get("rule", Rule()))
     with open_journal(settings.out, settings.pipeline) as journal:
         OutputFolder(settings.out, Kind.cohort, [root]).check(cohort.FILES)
-        for partial in settings.out.glob(".*.partial"):
-            partial.unlink()
+        remove_partial_files(settings.out, cohort.FILES)
         settings = replace(settings, outputs=journal.outputs() if settings.outputs is None else settings.outputs)
         with (
             cluster_pool(scheduler, timeout_s) if scheduler else local_pool(workers, timeout_s) as pool,

@@ -4,10 +4,12 @@ import json
 import sqlite3
 from pathlib import Path
 
+from gpucad.batch.jobs import outputs_folder
 from gpucad.batch.records import Record, peaks_of
 
 _OUTPUT_OF_FILE = {
     "result.json": "json",
+    "result.previous.json": "json",
     "labels.nii.gz": "mask",
     "mask.nii.gz": "mask",
     "sr.dcm": "dicom",
@@ -33,10 +35,11 @@ def _add_places_and_outputs(database: sqlite3.Connection, folder: Path) -> None:
         place = {"root": "", "found_id": name, "path": row["path"], "part": "", "identity": ""}
         place["study_uid"] = row.get("study_uid") or ""
         run("UPDATE results SET place = ? WHERE id = ?", (json.dumps(place), name))
-        if row.get("outputs"):
-            outputs |= {each for file, each in _OUTPUT_OF_FILE.items() if (folder / row["outputs"] / file).exists()}
+        # A run without --outputs left earlier files where they were, so the folder says more than the row.
+        own = folder / outputs_folder(name)
+        outputs |= {each for file, each in _OUTPUT_OF_FILE.items() if (own / file).exists()}
         if row["status"] == "ok" and row.get("corrected") != "yes":  # Others get a report unasked.
-            has_report.append(record["has_report"])
+            has_report.append((own / "report.html").exists())
     if has_report and all(has_report):
         outputs.add("report")
     run("INSERT INTO settings VALUES ('outputs', ?)", (json.dumps(sorted(outputs)),))
@@ -53,7 +56,9 @@ def _marks_to_corrections(database: sqlite3.Connection) -> None:
             "study_uid": row.get("study_uid") or "",
             "series_uid": row.get("series_uid") or "",
             "peaks": peaks_of(record) if row.get("corrected") == "yes" else [],
+            "study_key": "",
             "is_pruned": False,
+            "is_replaced": False,
         }
         database.execute("INSERT INTO corrections VALUES (?)", (json.dumps(correction),))
     database.execute("DROP TABLE marks")

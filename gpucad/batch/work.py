@@ -13,31 +13,22 @@ from gpucad.batch.jobs import Job, Settings, identity_among, load_model, run_job
 from gpucad.batch.journal import Journal
 from gpucad.batch.pipelines import pipeline_named
 from gpucad.batch.pools import Pool
-from gpucad.batch.records import SCORED, Correction, Record
+from gpucad.batch.records import Correction, Record, flagged, not_applied
 from gpucad.batch.roster import Roster
 from gpucad.calcium.scoring import Rule
 from gpucad.flag import Flag
 from gpucad.io.fingerprint import digest
+from gpucad.io.ownership import is_intact
 
 T = TypeVar("T")
 TRY_AGAIN = "Run the same command to try it again."
 NOT_FOUND = Flag("not_found", "The last run did not find this scan, so the row is from an earlier one.")
 OUT_OF_DATE = Flag("out_of_date", f"The last run ended before it had brought this row up to date. {TRY_AGAIN}")
-WITHHELD = Flag("correction_not_applied", "Its correction was saved with another threshold or least area.", review=True)
+WITHHELD = not_applied("it was saved with another threshold or least area.")
 
 
 def _as_record(job: Job, outcome: Record | LostError) -> Record:
     return {"row": job.row("failed", f"{outcome}. {TRY_AGAIN}")} if isinstance(outcome, LostError) else outcome
-
-
-def _flagged(record: Record, flag: Flag) -> Record:
-    row = record["row"]
-    changes = {
-        "status": "review" if flag.review and row["status"] in SCORED else row["status"],
-        "flags": ";".join(filter(None, (row.get("flags"), flag.code))),
-        "reason": f"{row['reason']} {flag.message}".strip(),
-    }
-    return record | {"row": row | changes}
 
 
 class Work:
@@ -47,17 +38,16 @@ class Work:
         self._settings, self._journal, self._pool, self._progress = settings, journal, pool, progress
         models = pipeline_named(settings.pipeline).other_models(), load_model(settings).sha256
         self._made_with = gpucad.__version__, models, settings.options, sorted(settings.outputs or ())
-        self.roster = Roster(root, settings.out, found, journal, self._still_holding)
+        self.roster = Roster(root, settings.out, found, journal, self._identities_among)
         self.corrections = Corrections(journal, self.roster, settings.options.get("rule", Rule()), self)
         self.done: set[str] = set()
-        self._behind: set[str] = set()
-        """Rows that are not yet as this run would leave them."""
+        self._waiting: set[str] = set()
 
     def _run(self, function: Callable[[T], Any], items: Iterable[T], label: str, count: int) -> Iterable[tuple[T, Any]]:
         return self._progress(self._pool.run(function, items), label, count) if count else ()
 
-    def _job(self, name: str, correction: Correction | None = None) -> Job:
-        return Job(self.roster.study(name), self._settings, correction)
+    def _job(self, name: str, *corrections: Correction) -> Job:
+        return Job(self.roster.study(name), self._settings, corrections)
 
     def _key(self, study: Study) -> str:
         return digest(study.path, study.part, study.stamp, study.series or self._settings.series, self._made_with)
@@ -69,18 +59,17 @@ class Work:
 
     # Looking at scans without changing anything
 
-    def _still_holding(self, studies: list[tuple[Study, str]]) -> Iterator[Study]:
-        asked = ((Job(study, self._settings), [identity]) for study, identity in studies)
+    def _identities_among(self, studies: list[tuple[Study, set[str]]]) -> Iterator[tuple[Study, str]]:
+        asked = ((Job(study, self._settings), identities) for study, identities in studies)
         answers = self._run(identity_among, asked, "Matching", len(studies))
-        return (job.study for (job, identities), found in answers if found in identities)
+        return ((job.study, found) for (job, identities), found in answers if found in identities)
 
     def search(self, identities: Collection[str]) -> dict[str, str]:
         known = {name: self.roster.identity(name) for name in self.roster.present if self._current(name)}
         found = {identity: name for name, identity in known.items() if identity in identities}
         if unknown := set(identities) - found.keys():
-            names = [name for name in self.roster.present if name not in known]
-            answers = self._run(identity_among, ((self._job(name), unknown) for name in names), "Matching", len(names))
-            found |= {identity: job.study.id for (job, _), identity in answers if identity in unknown}
+            studies = [(self.roster.study(name), unknown) for name in self.roster.present if name not in known]
+            found |= {identity: study.id for study, identity in self._identities_among(studies)}
         return found
 
     def trials(self, pairs: list[tuple[str, Correction]]) -> list[Record]:
@@ -99,41 +88,46 @@ class Work:
         if not (record := self._current(name)) or not self._has_its_correction(name, record):
             return False
         outputs = record["row"].get("outputs")
-        return not outputs or (self._settings.out / outputs).is_dir()
+        return not outputs or is_intact(self._settings.out / outputs, record["ledger"])
 
-    def _score(self, corrections: Mapping[str, Correction | None], label: str) -> None:
+    def _own(self, name: str) -> tuple[Correction, ...]:
+        correction = self.corrections.of(name)
+        return (correction,) if correction else ()
+
+    def _score(self, corrections: Mapping[str, tuple[Correction, ...]], label: str) -> None:
         def job(name: str) -> Job:
             self._journal.unsettle(name)
-            return self._job(name, corrections[name])
+            return self._job(name, *corrections[name])
 
-        self._behind = set(corrections)
+        self._waiting = set(corrections)
         for done, outcome in self._run(run_job, map(job, corrections), label, len(corrections)):
-            name, record = done.study.id, _as_record(done, outcome)
-            self.roster.keep(done.study, self._key(done.study), record)
-            self.done.add(name)
-            if record["row"]["status"] == "failed" or self._has_its_correction(name, record):
-                self._behind.discard(name)
+            self.roster.keep(done.study, self._key(done.study), _as_record(done, outcome))
+            self.done.add(done.study.id)
+            self._waiting.discard(done.study.id)
+
+    def _to_correct(self) -> dict[str, tuple[Correction, ...]]:
+        """Rows that are up to date but for a correction, with those to try."""
+        again = {}
+        for name in (name for name in self.roster.present if name in self.done or self.corrections.of(name)):
+            if (record := self._current(name)) and not self._has_its_correction(name, record):
+                again[name] = self._own(name)
+        return again | {name: each for name, each in self.corrections.of_their_studies().items() if self._current(name)}
 
     def score(self) -> None:
         """A scan's identity is known only once it is read, so one that has moved is corrected in a second pass."""
-        present, corrections = self.roster.present, self.corrections
-        self._score({name: corrections.of(name) for name in present if not self._is_done(name)}, "Scans")
-        corrections.bind_by_peaks()
-        again: dict[str, Correction | None] = {}
-        for name in (name for name in present if name in self.done or corrections.of(name)):
-            if (record := self._current(name)) and not self._has_its_correction(name, record):
-                again[name] = corrections.of(name)
-        self._score({**again, **corrections.of_their_studies(self.done)}, "Corrections")
-        self._behind.clear()
+        self._score({name: self._own(name) for name in self.roster.present if not self._is_done(name)}, "Scans")
+        self.corrections.bind_by_peaks()
+        self._score(self._to_correct(), "Corrections")
 
     def records(self) -> Iterator[Record]:
         """A record for every row: those that were found, and then the others."""
+        behind = self._waiting | self._to_correct().keys()
         for name in self.roster.present:
             if not (record := self._journal.record(name)):
                 yield {"row": self._job(name).row("failed", f"the run ended before this scan. {TRY_AGAIN}")}
-            elif name in self._behind:
-                yield _flagged(record, OUT_OF_DATE)
+            elif name in behind:
+                yield flagged(record, OUT_OF_DATE)
             else:
-                yield _flagged(record, WITHHELD) if self.corrections.is_withheld(name) else record
+                yield flagged(record, WITHHELD) if self.corrections.is_withheld(name) else record
         for record in filter(None, map(self._journal.record, self.roster.absent)):
-            yield _flagged(record, NOT_FOUND)
+            yield flagged(record, NOT_FOUND)

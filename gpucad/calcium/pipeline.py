@@ -149,11 +149,8 @@ def _score(scan: Scan, asked: _Request, backend: Backend) -> CalciumResult:
     found = survey(scan, backend, asked.atlas, rule, asked.marks, asked.masks)
 
     # 5. Lesions
-    fit.check_hits(found)
     judged = judge(found.candidates, found.features, asked.model, backend) if found.features else None
-    if found.marks and judged and fit.is_bare_zero(found.marks, found.hits):
-        seen, listed = list_lesions(found, judged, rule, backend, marked=False)
-        fit.check_bare_zero(found.marks, found.hits, seen, found.candidates.index[listed >= 0])
+    fit.check_fit(found, judged, rule, backend)
     lesions, lesion_of_voxel = list_lesions(found, judged, rule, backend, marked=is_marked, with_aorta=asked.keep_aorta)
     flags = [
         *flags_of(scan, found, lesions, marked=is_marked),

@@ -4,7 +4,7 @@ import sys
 
 from gpucad.cli import batch, calcium, tools, vessels
 from gpucad.cli.common import EXIT_REFUSED, EXIT_USAGE, make_app, say
-from gpucad.errors import BackendError, RefusedError, RowsError
+from gpucad.errors import AccessError, BackendError, RefusedError, RowsError
 
 app = make_app("Reads medical scans with no clicks. Research software, not a medical device.")
 for name, group in (("calcium", calcium), ("vessels", vessels), ("batch", batch)):
@@ -14,9 +14,18 @@ for command in (tools.demo, tools.doctor, tools.bench):
 app.callback()(tools.options)
 
 
-def main(arguments: list[str] | None = None) -> None:
+def _run(arguments: list[str] | None) -> None:
     try:
         app(arguments, prog_name="gpucad")
+    except PermissionError as error:  # Even asking whether a path exists can meet one.
+        raise AccessError(
+            f"{error.filename}: it cannot be reached ({error.strerror}). Check its folders' permissions."
+        ) from None
+
+
+def main(arguments: list[str] | None = None) -> None:
+    try:
+        _run(arguments)
     except (RefusedError, BackendError) as error:
         text = f"gpucad: {error}"
         for line in text.split("\n") if isinstance(error, RowsError) else [text]:

@@ -137,7 +137,8 @@ def evaluate(
     from gpucad.calcium.training.fit import cross_validate
     from gpucad.report.calcium_evaluation import evaluation_report
 
-    classifier = load_model(model)
+    with common.no_stale("evaluation", out):
+        classifier = load_model(model)
 
     def compared(cases: list["Case"], device: "Backend") -> list["Outcome"]:
         if folds:

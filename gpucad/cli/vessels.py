@@ -156,7 +156,8 @@ def evaluate(
     from gpucad.vessels.training.evaluation import compare
     from gpucad.vessels.training.fit import cross_validate
 
-    classifier = load_model(model)
+    with common.no_stale("evaluation", out):
+        classifier = load_model(model)
 
     def compared(cases: list["Case"], device: "Backend") -> list["Outcome"]:
         if folds:

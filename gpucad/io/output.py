@@ -42,6 +42,13 @@ def staged(path: Path) -> Iterator[Path]:
             partial.unlink(missing_ok=True)
 
 
+def remove_partial_files(folder: Path, names: Iterable[str]) -> None:
+    """Those that a run left when it was killed. No other may be writing there."""
+    for name in (*names, LEDGER):
+        for partial in folder.glob(f".{name}.[0-9]*.partial"):
+            partial.unlink()
+
+
 def _fill(path: Path, content: bytes | str, durable: bool) -> None:
     with open(path, "wb") as file:
         file.write(content.encode(errors="backslashreplace") if isinstance(content, str) else content)

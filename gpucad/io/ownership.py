@@ -14,6 +14,8 @@ LEDGER = ".gpucad-files.json"
 RESULT, PREVIOUS_RESULT = "result.json", "result.previous.json"
 ENDS_BYTES = 2048
 """A file's signature lies this near its start or its end."""
+WRITTEN_WITHIN_S = 60
+"""One run's files are written, or copied, within this of each other."""
 
 
 class Kind(StrEnum):
@@ -94,10 +96,17 @@ def is_bench_file(path: Path) -> bool:
     return _is_signed(path, _OUR_JSON % b"hardware")
 
 
+def _is_edited(folder: Path, name: str, names: list[str]) -> bool:
+    """A table keeps its signature when its cells are edited, but is then newer than all that was written with it."""
+    others = [(folder / other).stat().st_mtime for other in names if other != name]
+    return name.endswith(".csv") and bool(others) and (folder / name).stat().st_mtime > max(others) + WRITTEN_WITHIN_S
+
+
 def _recognised(folder: Path) -> Owned:
     found: Owned = {}
     for kind, signatures in _SIGNATURES.items():
         names = [name for name, signature in signatures.items() if _is_signed(folder / name, signature)]
+        names = [name for name in names if not _is_edited(folder, name, names)]
         is_plainly_ours = any(not name.endswith(_COMMON_FORMATS) for name in names)
         if is_plainly_ours or (names and kind in _SIGNS and (folder / _SIGNS[kind]).exists()):
             found[kind] = {(name, digest) for name in names if (digest := checksum(folder / name))}
@@ -123,6 +132,14 @@ def owned(folder: Path) -> Owned:
     """The files that are still as gpucad wrote them."""
     listed = _listed(folder)
     return _recognised(folder) if listed is None else listed
+
+
+def is_intact(folder: Path, ledger_checksum: str) -> bool:
+    """Whether nothing has been written there since, and no file deleted. It reads the ledger alone."""
+    if checksum(folder / LEDGER) != ledger_checksum:
+        return False
+    stored = json.loads((folder / LEDGER).read_bytes())["files"]
+    return all((folder / name).exists() for files in stored.values() for name, _ in files)
 
 
 def ledger_text(files: Owned) -> str:

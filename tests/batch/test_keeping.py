@@ -12,9 +12,12 @@ import pytest
 from dicom_writer import save, slices
 from version1.inputs import CHESTS, noisy
 
-from gpucad import read_scan, score_calcium
+from gpucad import read_scan, score_calcium, write_calcium
 from gpucad.batch import discovery, pools, work
+from gpucad.batch.corrections import Corrections
+from gpucad.batch.jobs import outputs_folder
 from gpucad.errors import AccessError
+from gpucad.scan import regrid
 from gpucad.simulate.chest import simulate_chest
 
 VERSION_1 = Path(__file__).parents[1] / "version1"
@@ -148,6 +151,80 @@ def test_the_last_file_for_a_scan_counts_when_a_command_is_repeated(batch, put, 
     for _ in range(2):
         rows = batch(*marks(patients[0], "a.nii.gz", saved=True), "--marks", "none.csv")
         assert scores(rows) == {"a.nii.gz": (0, "yes")}
+
+
+@pytest.mark.parametrize("change", ["renamed", "replaced"])
+def test_marks_that_were_superseded_stay_so_and_with_their_scan(batch, put, patients, change):
+    first, second = patients
+    put(first, "archive/a.nii.gz")
+    Path("none.csv").write_text("scan,x_mm,y_mm,z_mm,label\na.nii.gz,,,,none\n")
+    command = "--marks", "none.csv", *marks(first, "a.nii.gz", saved=True)
+    batch(*command)
+    Path("archive/a.nii.gz").rename("archive/b.nii.gz")
+    others = {"a.nii.gz": put(second, "archive/a.nii.gz") and automatic(second)} if change == "replaced" else {}
+    for _ in range(2):
+        assert scores(batch(*command)) == others | {"b.nii.gz": corrected(first)}
+    assert scores(batch("--marks", "none.csv")) == others | {"b.nii.gz": (0, "yes")}
+
+
+def test_marks_saved_again_under_a_new_rule_are_new(batch, put, patients):
+    put(patients[0], "archive/a.nii.gz")
+    batch(*marks(patients[0], "a.nii.gz", saved=True))
+    Path("marks.csv").write_text(Path("marks.csv").read_text().replace(",130,1", ",130,0.9"))
+    assert scores(batch("--marks", "marks.csv", "--min-area", 0.9)) == {"a.nii.gz": corrected(patients[0])}
+
+
+def test_the_same_voxels_in_another_frame_are_scored_and_sent_to_review(batch, put, write_nifti, patients):
+    path, scan = put(patients[0], "archive/a.nii.gz"), patients[0].scan
+    batch(*marks(patients[0], "a.nii.gz"))
+    write_nifti(replace(scan, affine=regrid(scan.affine, 300)), path)
+    rows = batch()
+    assert (scores(rows)["a.nii.gz"], rows["a.nii.gz"]["status"]) == (automatic(patients[0]), "review")
+
+
+def test_patients_who_share_a_study_uid_keep_their_series_through_an_interruption(batch, patients, monkeypatch):
+    def add(series, kernel, results):
+        for name, result in zip("pq", results, strict=True):
+            tags = {"StudyInstanceUID": "2.25.7", "PatientID": name, "ConvolutionKernel": kernel}
+            save(slices(result.scan, **tags), Path("archive", name, series))
+
+    def interrupt(_):
+        raise KeyboardInterrupt
+
+    add("ct", "B70f", patients)
+    batch(*marks(patients[0], "p/ct", path="p.csv"), *marks(patients[1], "q/ct", path="q.csv"))
+    add("soft", "B30f", [replace(each, detail=replace(each.detail, scan=noisy(each.scan, 3))) for each in patients])
+    with monkeypatch.context() as patch:
+        patch.setattr(Corrections, "bind_by_peaks", interrupt)
+        assert ["out_of_date" in row["flags"] for row in batch(status=130).values()] == [True, True]
+    assert scores(batch()) == {"p": corrected(patients[0]), "q": corrected(patients[1])}
+
+
+def test_outputs_that_are_gone_or_another_scans_are_written_again(batch, put, patients):
+    put(patients[0], "archive/a.nii.gz")
+    result = Path("out", batch("--outputs", "json")["a.nii.gz"]["outputs"], "result.json")
+    for spoil in (result.unlink, lambda: write_calcium(patients[1], result.parent, ["json"])):
+        spoil(), batch()
+        assert json.loads(result.read_text())["agatston"] == patients[0].agatston
+
+
+def test_a_link_or_an_empty_mount_point_is_away_and_a_path_into_an_archive_is_not(batch, put, patients):
+    save(slices(patients[0].scan), Path("disk/dicom"))
+    shutil.make_archive("v", "zip", put(patients[1], "disk/volumes/a.nii.gz").parent)
+    Path("link.nii.gz").symlink_to("disk/volumes/a.nii.gz")
+    Path("m.csv").write_text("scan\nv.zip/a.nii.gz\ndisk/dicom\nlink.nii.gz\n")
+    before = batch(root="m.csv")
+    shutil.rmtree("disk"), Path("disk/dicom").mkdir(parents=True)
+    rows = batch(root="m.csv")
+    assert (scores(rows), not_found(rows)) == (scores(before), ["disk/dicom", "link.nii.gz"])
+
+
+def test_a_copy_of_a_root_gives_no_row_twice(batch, put, patients):
+    put(patients[0], "archive/ct.nii.gz"), put(patients[1], "north/ct.nii.gz")
+    Path("north/damaged.nii").write_text("no header")
+    batch()
+    before = batch(root="north", status=3)
+    assert list(batch(root=shutil.copytree("north", "copy"), status=3)) == list(before)
 
 
 def test_rows_of_one_scan_keep_their_own_corrections(batch, put, patients):
@@ -309,3 +386,12 @@ def test_a_correction_of_version_1_finds_its_own_scan(batch, write_nifti, tmp_pa
     rows = batch()
     assert scores(rows)["renamed.nii.gz"] == old and not_found(rows) == ["noisy.nii.gz", "offset.nii.gz"]
     assert [name for name, row in rows.items() if row["corrected"] == "yes"] == ["renamed.nii.gz"]
+
+
+def test_the_outputs_of_version_1_are_renewed_not_removed(batch, write_nifti, tmp_path):
+    shutil.copytree(VERSION_1 / "calcium-cohort", "out")
+    folder = shutil.copytree(VERSION_1 / "marked", Path("out", outputs_folder("noisy.nii.gz")))
+    write_nifti(noisy(read_scan(VERSION_1 / "chest.nii.gz"), CHESTS["noisy"]), tmp_path / "archive/noisy.nii.gz")
+    row = batch()["noisy.nii.gz"]
+    assert json.loads((folder / "result.json").read_text())["agatston"] == float(row["agatston"])
+    assert (folder / "labels.nii.gz").exists()

@@ -146,3 +146,7 @@ def test_evaluation_leaves_out_and_reports_what_was_not_reviewed(patients, cli, 
     status, _, error = cli("calcium", "evaluate", tmp_path / "m.csv", "-o", tmp_path / "e")
     assert (status, "line 2" in error, "another scan's" in error) == (3, True, True)
     assert not (tmp_path / "e/evaluation.json").exists()
+
+    (tmp_path / "all.csv").write_text(TYPED)
+    status, _, error = cli("calcium", "evaluate", tmp_path / "m.csv", "-o", tmp_path / "e")
+    assert (status, "into 0" in error) == (3, True)

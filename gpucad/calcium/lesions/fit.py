@@ -1,11 +1,11 @@
 """Whether marks fit a scan. Typed ones carry no identity, so nothing else shows that they are another's."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from gpucad.calcium.lesions.from_marks import Hit
-from gpucad.calcium.result import Lesion, Survey
+from gpucad.backends import Backend
+from gpucad.calcium.lesions.classify import Lesions
+from gpucad.calcium.lesions.select import list_lesions
+from gpucad.calcium.result import Survey
 from gpucad.calcium.scoring import CORONARY, Rule
 from gpucad.errors import RefusedError
 from gpucad.io.marks import MarkSet
@@ -27,25 +27,26 @@ def check_rule(given: MarkSet, rule: Rule) -> None:
         )
 
 
-def check_hits(found: Survey) -> None:
+def _check_zero(given: MarkSet, found: Survey, judged: Lesions, rule: Rule, backend: Backend) -> None:
+    """Marks that give 0 and name no scan must agree with the model, or speak of one of the objects that it lists."""
+    seen, lesion_of_voxel = list_lesions(found, judged, rule, backend, marked=False)
+    agatston = sum(lesion.agatston for lesion in seen if lesion.label in CORONARY)
+    if agatston and not np.isin([hit.index for hit in found.hits], found.candidates.index[lesion_of_voxel >= 0]).any():
+        raise RefusedError(
+            f"{given.origin}: the file names no scan and marks none of this one's calcium, so it would turn a score "
+            f"of {agatston:.0f} into 0. Save marks from this scan's report. If it has no calcium, write a row with "
+            "its name under scan and the label none, or none as its reference in a manifest."
+        )
+
+
+def check_fit(found: Survey, judged: Lesions | None, rule: Rule, backend: Backend) -> None:
     given, hits = found.marks, found.hits
-    if given and (firm := sum(hit.is_firm for hit in hits)) < MIN_FIRM_SHARE * len(hits):
+    if not given:
+        return
+    if (firm := sum(hit.is_firm for hit in hits)) < MIN_FIRM_SHARE * len(hits):
         raise RefusedError(
             f"{given.origin}: only {firm} of these {len(hits)} marks lie on calcium. Check that they are this "
             "scan's, in its LPS millimetres."
         )
-
-
-def is_bare_zero(given: MarkSet, hits: Sequence[Hit]) -> bool:
-    """Marks that would give 0, with nothing on them to say for which scan."""
-    return not (given.identity or given.name or any(hit.label in CORONARY for hit in hits))
-
-
-def check_bare_zero(given: MarkSet, hits: Sequence[Hit], seen: list[Lesion], listed_index: np.ndarray) -> None:
-    """They must agree with what the model has `seen`, or speak of one of the objects that it lists."""
-    agatston = sum(lesion.agatston for lesion in seen if lesion.label in CORONARY)
-    if agatston and not np.isin([hit.index for hit in hits], listed_index).any():
-        raise RefusedError(
-            f"{given.origin}: the file names no scan and marks none of this one's calcium, so it would turn a score "
-            f"of {agatston:.0f} into 0. Save marks from this scan's report, or give each object a row."
-        )
+    if judged and not (given.identity or given.name or any(hit.label in CORONARY for hit in hits)):
+        _check_zero(given, found, judged, rule, backend)

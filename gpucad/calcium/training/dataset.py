@@ -7,7 +7,7 @@ import gpucad
 from gpucad.backends import Backend
 from gpucad.calcium.anatomy.atlas import shipped_atlas
 from gpucad.calcium.lesions.classify import judge
-from gpucad.calcium.lesions.fit import check_hits
+from gpucad.calcium.lesions.fit import check_fit
 from gpucad.calcium.lesions.from_marks import label_of
 from gpucad.calcium.model import shipped_model
 from gpucad.calcium.pipeline import survey
@@ -28,11 +28,10 @@ def _case(entry: Entry, marks: MarkChoice | None, scan: Scan, backend: Backend) 
     found = survey(scan, backend, atlas, rule)
     if marks:
         marked = survey(scan, backend, atlas, rule, marks)
-        check_hits(marked)
         assert marked.features
-        reference = references.marked_reference(
-            marked, judge(marked.candidates, marked.features, shipped_model(), backend)
-        )
+        judged = judge(marked.candidates, marked.features, shipped_model(), backend)
+        check_fit(marked, judged, rule, backend)
+        reference = references.marked_reference(marked, judged)
     else:
         reference = references.drawn_reference(entry, scan, found.slabs, rule, backend)
     return Case.of(entry.id, entry.patient, found, reference)
@@ -51,7 +50,9 @@ def load_cases(manifest: Path, cache: Path, backend: Backend, progress: Progress
     def load(entry: Entry) -> Case:
         if (mine := marks.get(entry.id)) and not mine.possible:
             raise UnreviewedError
-        truth: object = [(each.said, each.identity, each.rule) for each in mine.possible] if mine else None
+        truth: object = (
+            [(each.said, each.identity, each.rule, bool(each.name)) for each in mine.possible] if mine else None
+        )
         release = gpucad.__version__, shipped_atlas().sha256, shipped_model().sha256
         scan = entry.scan.resolve(), stamp(entry.scan), entry.series
         key = digest(scan, truth or (entry.reference and stamp(entry.reference)), entry.reference_format, release)
