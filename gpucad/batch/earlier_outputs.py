@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gpucad.errors import RefusedError
 from gpucad.io.files import Folder, Source
-from gpucad.io.output import written_by_us
+from gpucad.io.output import PREVIOUS, written_by_us
 from gpucad.io.ownership import LEDGER, PREVIOUS_RESULT, RESULT
 from gpucad.io.unpacking import refusing
 
@@ -33,7 +33,13 @@ def _is_cohort(folder: str, out: Path) -> bool:
 def cohort_of(folder: str, out: Path) -> str | None:
     """The cohort, if this is the folder of one of its scans' outputs, or lies in one."""
     before, found, after = folder.rpartition(f"{os.sep}scans{os.sep}")
-    return before if found and SCAN_FOLDER.fullmatch(after.split(os.sep)[0]) and _is_cohort(before, out) else None
+    name = after.split(os.sep)[0]
+    if not (found and SCAN_FOLDER.fullmatch(name) and _is_cohort(before, out)):
+        return None
+    with suppress(OSError):  # A patient's folder, such as pt-0012345678, can have such a name too.
+        if set(os.listdir(before + found + name)) <= SIGNS | LABEL_MAPS | {PREVIOUS}:
+            return before
+    return None
 
 
 def outputs_in(folder: Folder, out: Path) -> set[str]:

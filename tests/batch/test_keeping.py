@@ -303,6 +303,12 @@ def test_a_second_root_with_the_same_ids_adds_rows(batch, put, patients, is_moun
         assert (scores(rows), not_found(rows)) == (expected, [absent])
 
 
+def test_a_patients_folder_that_is_named_like_outputs_gets_its_row(batch, put, patients):
+    put(patients[0], "out/scans/pt-0012345678/ct.nii.gz")
+    for _ in range(2):
+        assert list(batch("--outputs", "json,mask", root="out/scans")) == ["pt-0012345678/ct.nii.gz"]
+
+
 def test_a_wider_root_gives_no_row_twice(batch, put, patients):
     put(patients[0], "archive/site/ct.nii.gz")
     batch(root="archive/site")

@@ -67,6 +67,11 @@ def test_repeats_and_strays_are_left_out(tmp_path, extra, told):
     assert_clean(tmp_path, *["slices_left_out"] * (extra != "a second acquisition far above"))
 
 
+def test_repeats_that_nothing_parts_are_for_review(tmp_path):
+    save(clean() + others(10, 12, numbered_from=11), tmp_path)
+    assert {flag.code: flag.review for flag in read_scan(tmp_path).info.flags}["acquisitions_mixed"]
+
+
 def test_end_slices_with_another_field_of_view(tmp_path):
     save(clean() + others(COUNT, 3, PixelSpacing=[1, 1]), tmp_path)
     assert_clean(tmp_path, "slices_left_out")

@@ -6,12 +6,15 @@ from gpucad.flag import Flag
 from gpucad.io.dicom.choice import LIKE_120_KV_KEV, NEAR_KEV, TOO_THICK_MM, kev_error, seen_share
 from gpucad.io.dicom.content import is_capture, is_derived, is_lossy, is_monoenergetic, kev, signs
 from gpucad.io.dicom.headers import Frame
+from gpucad.io.dicom.repeats import tied_levels
 from gpucad.io.dicom.stack import Stack, normal_of
 from gpucad.io.dicom.stacks import LOCALISER, SCREENSHOT, why_no_slice
 from gpucad.scan import THICK_MM
 
 HALF_SEEN = 0.5
 PARALLEL_COSINE = 0.99
+MAX_TIED_LEVELS = 2
+"""A level or two is imaged twice where table steps meet, and either image will do."""
 
 
 def _could_belong(frame: Frame, stack: Stack) -> bool:
@@ -29,6 +32,9 @@ def _left_out(stack: Stack) -> Iterator[Flag]:
             f"{len(frames)} image(s) of the series, such as {frames[0].source.name}, were left out: they repeat a "
             "level, lie apart from the rest, or do not fit its grid.",
         )
+    if (levels := tied_levels(stack)) > MAX_TIED_LEVELS:
+        message = f"{levels} levels have two images that no tag or number parts, so acquisitions may be mixed."
+        yield Flag("acquisitions_mixed", message, review=True)
 
 
 def _of_thickness(stack: Stack, purpose: str) -> Iterator[Flag]:

@@ -98,6 +98,15 @@ def _seniority(frame: Frame) -> tuple[bool, float, str, float, Source]:
     return is_altered, frame.acquisition, frame.tags["AcquisitionTime"], frame.number, frame.source
 
 
+def tied_levels(stack: Stack) -> int:
+    """At how many levels an image was left out for nothing but the order of the files."""
+
+    def standing(frame: Frame) -> Hashable:
+        return _seniority(frame)[:-1], round(float(stack.normal @ frame.position), 1)
+
+    return len(set(map(standing, stack.left_out)) & set(map(standing, stack.frames))) if stack.left_out else 0
+
+
 def _make(frame: Frame) -> Hashable:
     """Slices that differ in this are never joined into one volume."""
     return *(frame.tags[keyword] for keyword in NEVER_JOINED_TAGS), kev(frame.tags), has_contrast(frame.tags)
