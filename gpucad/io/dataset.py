@@ -54,6 +54,7 @@ def cached(path: Path, make: Callable[[], T], load: Callable[[Path], T], to_byte
 def marks_by_row(manifest: Path, entries: list[Entry]) -> dict[str, MarkChoice]:
     """By id, the marks of each entry whose reference is a table or none. A table that rows share is read once."""
     read, ids = cache(read_mark_sets), {spelling(entry.id) for entry in entries}
+    sharers = Counter(entry.reference for entry in entries)
 
     def choice(entry: Entry) -> MarkChoice | None:
         check_files(entry)
@@ -61,6 +62,10 @@ def marks_by_row(manifest: Path, entries: list[Entry]) -> dict[str, MarkChoice]:
             return MarkChoice.of(())
         if entry.reference.suffix.lower() not in tables.SUFFIXES:
             return None
+        if sharers[entry.reference] == 1 and not any(
+            each.marks or each.name or each.identity for each in read(entry.reference)
+        ):
+            return MarkChoice.of(())  # The row has paired it with an empty file of its own.
         by_path = ({name for name in names if spelling(name) not in ids} for names in names_of(entry.scan))
         found = MarkChoice.by_name(read(entry.reference), [{entry.id}, *by_path])
         return MarkChoice(found.named) if found.named else found

@@ -8,7 +8,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpucad import BackendError, Scan, analyze_vessels, score_calcium
+from gpucad import BackendError, Scan, analyze_vessels, score_calcium, write_calcium
 from gpucad.backends import get_backend, threads
 from gpucad.learn.classifiers import Svm
 from gpucad.learn.search import search_svm
@@ -38,9 +38,9 @@ def test_auto_goes_to_the_cpu_and_says_why(machine, cli, path, scored, tmp_path,
 
 
 @pytest.mark.parametrize(("cause", "cards"), [*FAILURES.items(), ("CuPy finds no GPU", {"cards": 0})])
-def test_cuda_gives_one_message_and_no_result(machine, cli, path, tmp_path, cause, cards):
+def test_cuda_gives_one_message_and_no_result(machine, cli, path, scored, tmp_path, cause, cards):
     machine(**cards)
-    (tmp_path / "result.json").write_text("an earlier scan's")
+    write_calcium(scored, tmp_path, ["json"])
     status, _, error = cli("calcium", "score", path, "-o", tmp_path, "--backend", "cuda")
     assert (status, error.count("\n"), cause in error, "Use the cpu backend" in error) == (2, 1, True, True)
     assert not (tmp_path / "result.json").exists()

@@ -148,5 +148,7 @@ def test_evaluation_leaves_out_and_reports_what_was_not_reviewed(patients, cli, 
     assert not (tmp_path / "e/evaluation.json").exists()
 
     (tmp_path / "all.csv").write_text(TYPED)
+    assert cli("calcium", "evaluate", tmp_path / "m.csv", "-o", tmp_path / "e")[0] == 0
+    (tmp_path / "m.csv").write_text("scan,reference\n1.nii.gz,all.csv\n2.nii.gz,all.csv\n")
     status, _, error = cli("calcium", "evaluate", tmp_path / "m.csv", "-o", tmp_path / "e")
     assert (status, "into 0" in error) == (3, True)
