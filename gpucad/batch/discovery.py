@@ -1,6 +1,6 @@
 """Finding a cohort's studies, from file names and DICOM headers alone."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,19 +8,16 @@ from pathlib import Path
 from typing import Any, TypedDict
 
 from gpucad.batch.earlier_outputs import cohort_of, outputs_among, outputs_in
-from gpucad.batch.patients import Traits, is_note, person_of, traits_of
+from gpucad.batch.patients import Images
 from gpucad.errors import AccessError, RefusedError
 from gpucad.io import Input, inputs_of
 from gpucad.io.archives import is_archive
-from gpucad.io.dicom.headers import Frame, read_headers
-from gpucad.io.dicom.stacks import sitting_of
 from gpucad.io.files import EmptyError, Source, walk, walk_archive
 from gpucad.io.fingerprint import digest, stamp_files
 from gpucad.io.kinds import EMPTY_FILES, SYSTEM_FILES, could_be_dicom, is_scan, kind_of_other
 from gpucad.io.packed import data_sources
-from gpucad.text import printable
 
-__all__ = ["Files", "Listing", "Study", "files_under", "list_files", "printable"]
+__all__ = ["Files", "Listing", "Study", "files_under", "list_files"]
 FILES_PER_LISTING = 1000
 LISTING_VERSION = 5
 """Part of each listing's key. Raise it when files are sorted otherwise, so that journals' listings are made anew."""
@@ -64,17 +61,6 @@ class File(TypedDict):
     study_uid: str
     refusal: str
     withheld: bool
-
-
-class Images(TypedDict):
-    """The DICOM images of one patient's study in one folder."""
-
-    key: str
-    study_uid: str
-    traits: Traits
-    are_notes: bool
-    sitting: tuple[str, str]
-    files: list[tuple[str, str]]
 
 
 class Listing(TypedDict):
@@ -157,26 +143,15 @@ def files_under(root: Path, out: Path, purpose: str) -> Iterator[Files | Listing
             remembered.difference_update(file.path for file in folder.files)
 
 
-def _images(frames: Iterable[Frame]) -> list[Images]:
-    """`frames` are one of each file."""
-    by_series: dict[tuple[str, Source, str, Traits], list[Frame]] = defaultdict(list)
-    for frame in frames:
-        by_series[frame.study_key, frame.source.folder, frame.tags["SeriesInstanceUID"], person_of(frame)].append(frame)
-    alike: dict[tuple[object, ...], Images] = {}
-    for (key, folder, *_), series in by_series.items():
-        uid, traits, are_notes = series[0].tags["StudyInstanceUID"], traits_of(series[0]), all(map(is_note, series))
-        sitting = sitting_of(series)
-        new = Images(key=key, study_uid=uid, traits=traits, are_notes=are_notes, sitting=sitting, files=[])
-        files = alike.setdefault((key, folder, traits, are_notes, sitting), new)["files"]
-        files += [(frame.source.path, frame.source.member) for frame in series]
-    return list(alike.values())
-
-
 def _add_dicom(listing: Listing, sources: Iterable[Source], data: set[Source]) -> set[Source]:
     """Gives those of `sources` that are DICOM images, or may be."""
+    # Imported here, since a rerun reads no header and pydicom takes a fifth of its time to load.
+    from gpucad.batch.images import images_of
+    from gpucad.io.dicom.headers import read_headers
+
     frames, damaged = read_headers(list(filter(could_be_dicom, sources)))
     first_frames = {frame.source: frame for frame in reversed(frames)}
-    listing["images"] += _images(first_frames.values())
+    listing["images"] += images_of(first_frames.values())
     for file in damaged:
         if not isinstance(file.refusal, EmptyError):
             listing["damaged"].append(_file(file.source, file.refusal, file.study_uid))

@@ -2,34 +2,21 @@
 
 import os
 from collections.abc import Sequence
-
-from gpucad.io.dicom.content import is_derived
-from gpucad.io.dicom.headers import Frame
-from gpucad.io.dicom.identity import PERSON_HASHES
-from gpucad.io.dicom.stacks import why_no_slice
-from gpucad.io.fingerprint import digest
+from typing import TypedDict
 
 Traits = tuple[str, ...]
 """Hashes of the study's date, and of the patient's sex, names and birth date. Each is empty where it is not known."""
 
 
-def person_of(frame: Frame) -> Traits:
-    return tuple(frame.tags[keyword] for keyword in PERSON_HASHES)
+class Images(TypedDict):
+    """The DICOM images of one patient's study in one folder."""
 
-
-def traits_of(frame: Frame) -> Traits:
-    """A workstation may write its own date and sex into what it derives, so only original slices tell those."""
-    if is_note(frame):
-        return ("", "", *[""] * len(PERSON_HASHES))
-    if is_derived(frame.tags) or why_no_slice(frame):
-        return ("", "", *person_of(frame))
-    sex = frame.tags["PatientSex"] if frame.tags["PatientSex"] in ("M", "F") else ""
-    return *(value and digest(frame.study_key, value) for value in (frame.tags["StudyDate"], sex)), *person_of(frame)
-
-
-def is_note(frame: Frame) -> bool:
-    """A screenshot or the like, whose maker may have spelled the patient's name its own way."""
-    return is_derived(frame.tags) and why_no_slice(frame) is not None
+    key: str
+    study_uid: str
+    traits: Traits
+    are_notes: bool
+    sitting: tuple[str, str]
+    files: list[tuple[str, str]]
 
 
 def patients_of(traits: Sequence[Traits], folders: Sequence[str]) -> list[str]:

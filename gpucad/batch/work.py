@@ -42,6 +42,7 @@ class Work:
         self.corrections = Corrections(journal, self.roster, settings.options.get("rule", Rule()), self)
         self.done: set[str] = set()
         self._waiting: set[str] = set()
+        self._corrected: set[str] = set()
 
     def _run(self, function: Callable[[T], Any], items: Iterable[T], label: str, count: int) -> Iterable[tuple[T, Any]]:
         return self._progress(self._pool.run(function, items), label, count) if count else ()
@@ -100,6 +101,7 @@ class Work:
             return self._job(name, *corrections[name])
 
         self._waiting = set(corrections)
+        self._corrected |= {name for name in corrections if corrections[name]}
         for done, outcome in self._run(run_job, map(job, corrections), label, len(corrections)):
             self.roster.keep(done.study, self._key(done.study), _as_record(done, outcome))
             self.done.add(done.study.id)
@@ -108,7 +110,7 @@ class Work:
     def _to_correct(self) -> dict[str, tuple[Correction, ...]]:
         """Rows that are up to date but for a correction, with those to try."""
         again = {}
-        for name in (name for name in self.roster.present if name in self.done or self.corrections.of(name)):
+        for name in (name for name in self.roster.present if name in self._corrected or self.corrections.of(name)):
             if (record := self._current(name)) and not self._has_its_correction(name, record):
                 again[name] = self._own(name)
         return again | {name: each for name, each in self.corrections.of_their_studies().items() if self._current(name)}
