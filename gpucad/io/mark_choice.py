@@ -1,6 +1,7 @@
 """Which of a file's marks are a scan's. Scoring, batches, training and evaluation all decide it here."""
 
 import os
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -29,7 +30,12 @@ def names_of(scan: Path) -> list[set[str]]:
 
 
 def spelling(name: str) -> str:
-    return name.replace("\\", "/").removesuffix("/").casefold()
+    """One form for names that differ only as file systems and keyboards make them differ.
+
+    >>> spelling("Site\\\\Mu\\u0308ller/") == spelling("site/müller")
+    True
+    """
+    return unicodedata.normalize("NFC", name).replace("\\", "/").removesuffix("/").casefold()
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gpucad import score_calcium
+from gpucad import RefusedError, Rule, score_calcium
 from gpucad.io.marks import read_marks
 from gpucad.report.calcium import write_calcium
 
@@ -48,6 +48,19 @@ def test_any_review_of_a_real_scan_rescores_to_the_total_shown(open_page, data, 
             page.keyboard.type(f"{key}j")
         result = score_calcium(scan, marks=saved_marks(page, tmp_path / "marks.csv"), backend="cpu")
         assert page.inner_text("#total") == f"{result.agatston:.1f}"
+
+
+def test_marks_saved_with_nothing_to_mark_still_name_their_scan_and_rule(open_page, chest, tmp_path):
+    scan, rule = chest[0], Rule(1000)
+    write_calcium(score_calcium(scan, rule=rule, backend="cpu"), tmp_path)
+    marks = saved_marks(open_page(tmp_path / "report.html"), tmp_path / "marks.csv")
+    assert read_marks(marks) == [] and score_calcium(scan, marks=marks, rule=rule, backend="cpu").agatston == 0
+    for other, options, cause in (
+        (scan, {}, "--threshold 1000"),
+        (replace(scan, voxels=scan.voxels + 1), {"rule": rule}, "another scan"),
+    ):
+        with pytest.raises(RefusedError, match=cause):
+            score_calcium(other, marks=marks, backend="cpu", **options)
 
 
 def test_users_text_stays_text_and_the_page_fits_a_phone(open_page, chest, tmp_path):
