@@ -89,9 +89,11 @@ def _identity_of(one: Input, job: Job) -> str:
         return ""
 
 
-def _series_among(identities: Collection[str], job: Job, series: str | None = None) -> Input | None:
+def _series_among(identities: Collection[str], job: Job, series: str | None = None) -> tuple[Input, str] | None:
     with suppress(RefusedError):
-        return next((one for one in job.inputs(series) if _identity_of(one, job) in identities), None)
+        for one in job.inputs(series):
+            if (identity := _identity_of(one, job)) in identities:
+                return one, identity
     return None
 
 
@@ -101,7 +103,8 @@ def _reviewed_series(job: Job) -> tuple[Input, Correction] | None:
     series_uids = [] if job.series else [each.series_uid for each in sought.values() if each.series_uid]
     for series in (None, *series_uids) if sought else ():
         if found := _series_among(sought, job, series):
-            return found, sought[_identity_of(found, job)]
+            one, identity = found
+            return one, sought[identity]
     return None
 
 
@@ -205,4 +208,4 @@ def identity_among(asked: tuple[Job, Collection[str]]) -> str:
     """Which of these identities one of a study's series has, if any. It reads them, and measures nothing."""
     job, identities = asked
     found = _series_among(identities, job)
-    return _identity_of(found, job) if found else ""
+    return found[1] if found else ""

@@ -128,16 +128,18 @@ def _marks_by_line(path: Path, rows: list[Row]) -> dict[int, Mark]:
 def _rows_by_scan(rows: list[Row]) -> dict[tuple[str, str], list[Row]]:
     """By name and identity. A row that was added by hand may leave out what the other rows make plain."""
     keys = [(_name(row["scan"]), row["scan_identity"].lower()) for row in rows]
-    given = set(keys)
+    fuller = defaultdict(list)
+    for name, identity in set(keys):
+        for blanker in {(name, ""), ("", identity), ("", "")} - {(name, identity)}:
+            fuller[blanker].append((name, identity))
 
     @cache
     def fullest(key: tuple[str, str]) -> list[tuple[str, str]]:
-        fuller = [each for each in given - {key} if all(a in ("", b) for a, b in zip(key, each, strict=True))]
-        return list({whole for each in fuller for whole in fullest(each)}) or [key]
+        return list({whole for each in fuller[key] for whole in fullest(each)}) or [key]
 
     groups = defaultdict(list)
     for row, key in zip(rows, keys, strict=True):
-        if len(wholes := [key] if all(key) else fullest(key)) > 1:
+        if len(wholes := fullest(key)) > 1:
             column = "scan_identity" if key[0] else "scan"
             raise RefusedError(f"line {row.line} could belong to several scans. Fill in its {column}.")
         groups[wholes[0]].append(row)
