@@ -15,7 +15,7 @@ import numpy as np
 import gpucad
 from gpucad.batch.jobs import COMMON, TRAILING
 from gpucad.batch.pipelines import pipeline_named
-from gpucad.batch.records import Record
+from gpucad.batch.records import SCORED, Record
 from gpucad.io.output import Content, OutputFolder, csv_text, json_text, staged
 from gpucad.io.ownership import Kind
 from gpucad.report.pages import render
@@ -23,7 +23,7 @@ from gpucad.text import printable
 
 FORMAT_VERSION = 1
 CHUNK = 100
-STATUSES = ("ok", "review", "refused", "failed")
+STATUSES = (*SCORED, "refused", "failed")
 NEED_OF_A_LOOK = ("review", "failed", "refused", "ok")
 FILES = ("results.csv", "cohort.h5", "summary.json", "report.html")
 TEXT = (*COMMON, *TRAILING, "cac_drs", "corrected", "provenance", "label", "artery", "kind")
@@ -101,7 +101,7 @@ def _cause(reason: str) -> str:
 def _summary(pipeline: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
     headline = pipeline_named(pipeline).headline
     column, bands = headline.column, headline.bands
-    values = [row.get(column) or 0 for row in rows if row["status"] in STATUSES[:2]]
+    values = [row.get(column) or 0 for row in rows if row["status"] in SCORED]
     in_band = Counter(bisect_left(list(bands.values()), round(value, 6)) for value in values)
     statuses = Counter(row["status"] for row in rows)
     return {
@@ -111,7 +111,7 @@ def _summary(pipeline: str, rows: list[dict[str, Any]]) -> dict[str, Any]:
         "status": {status: statuses[status] for status in STATUSES},
         "distribution": {name: in_band[i] for i, name in enumerate(bands)},
         "quartiles": np.percentile(values, [25, 50, 75]).tolist() if values else None,
-        "causes": dict(Counter(_cause(row["reason"]) for row in rows if row["status"] in STATUSES[2:]).most_common()),
+        "causes": dict(Counter(_cause(row["reason"]) for row in rows if row["status"] not in SCORED).most_common()),
         "flags": dict(
             Counter(code for row in rows for code in (row.get("flags") or "").split(";") if code).most_common()
         ),

@@ -10,10 +10,9 @@ from pathlib import Path
 from gpucad.errors import RefusedError
 from gpucad.io.files import Folder, Source
 from gpucad.io.output import PREVIOUS, written_by_us
-from gpucad.io.ownership import LEDGER, PREVIOUS_RESULT, RESULT
+from gpucad.io.ownership import JOURNAL, LEDGER, PREVIOUS_RESULT, RESULT
 from gpucad.io.unpacking import refusing
 
-JOURNAL = "journal.sqlite"
 SIGNS = {
     LEDGER, RESULT, PREVIOUS_RESULT, "report.html", "sections.csv", "surface.stl", "centrelines.vtp", "seg.dcm",
     "sr.dcm", "evaluation.json",

@@ -11,8 +11,9 @@ from gpucad.batch.records import Correction, Place, Record
 from gpucad.batch.upgrades import UPGRADES
 from gpucad.errors import RefusedError, WriteError, check_version, naming
 from gpucad.io.output import in_the_way
+from gpucad.io.ownership import JOURNAL
 
-NAME, VERSION = "journal.sqlite", len(UPGRADES) + 1
+VERSION = len(UPGRADES) + 1
 FIRST_SCHEMA = (
     "CREATE TABLE pipeline (name TEXT)",
     "CREATE TABLE listings (key TEXT PRIMARY KEY, listing TEXT)",
@@ -116,9 +117,9 @@ def open_journal(folder: Path, pipeline: str) -> Iterator[Journal]:
     database = None
     try:
         folder.mkdir(parents=True, exist_ok=True)
-        database = sqlite3.connect(folder / NAME, timeout=0.2, isolation_level=None)
+        database = sqlite3.connect(folder / JOURNAL, timeout=0.2, isolation_level=None)
         database.execute("PRAGMA locking_mode = EXCLUSIVE")
-        version, journal = _version(database, folder / NAME), Journal(database)
+        version, journal = _version(database, folder / JOURNAL), Journal(database)
         database.executescript("PRAGMA journal_mode = WAL; PRAGMA synchronous = NORMAL; PRAGMA cache_size = -1000;")
         with journal.together():
             _bring_up_to_date(database, version, folder, pipeline)
@@ -129,7 +130,7 @@ def open_journal(folder: Path, pipeline: str) -> Iterator[Journal]:
                 f"{folder}: another run is writing there. Wait for it, or choose another folder."
             ) from None
         raise WriteError(
-            f"{folder / NAME}: it cannot be used ({error}). Free some space and run the same command again."
+            f"{folder / JOURNAL}: it cannot be used ({error}). Free some space and run the same command again."
         ) from None
     except (FileExistsError, NotADirectoryError, PermissionError) as error:
         raise WriteError(f"{folder}: it cannot be written ({error.strerror}). Choose another place.") from None

@@ -96,9 +96,6 @@ class OutputFolder:
     def _is_input(self, name: str) -> bool:
         return os.path.realpath(self.path / name) in self._inputs
 
-    def holds(self, name: str) -> bool:
-        return name in self._earlier
-
     def check(self, names: Iterable[str]) -> None:
         """Refuse if a file that may not be replaced has one of these names."""
         for name in names:

@@ -10,6 +10,7 @@ import re
 from enum import StrEnum
 from pathlib import Path
 
+JOURNAL = "journal.sqlite"
 LEDGER = ".gpucad-files.json"
 RESULT, PREVIOUS_RESULT = "result.json", "result.previous.json"
 ENDS_BYTES = 2048
@@ -63,8 +64,8 @@ _SIGNATURES = {
 _COMMON_FORMATS = (".nii.gz", ".png", ".h5")
 """Their signatures could be another program's, so they count only among other signs of gpucad."""
 _SIGNS = {
-    Kind.result: "../../journal.sqlite",
-    Kind.cohort: "journal.sqlite",
+    Kind.result: f"../../{JOURNAL}",
+    Kind.cohort: JOURNAL,
     Kind.demo: "calcium/report.html",
 }
 

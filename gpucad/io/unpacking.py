@@ -14,6 +14,8 @@ GZIP, BZIP2, XZ = b"\x1f\x8b", b"BZh", b"\xfd7zXZ\0"
 HEAD_BYTES = 512
 """Enough to hold the signature of any format that is told by its content."""
 COPY_BYTES = 1 << 20
+CAUSE_CHARACTERS = 160
+"""How much of a library's own message a refusal quotes: enough for the cause, and not for a dump of data."""
 
 
 class ClosedError(RefusedError):
@@ -32,6 +34,21 @@ def unpacked_name(name: str) -> str:
     return name.rpartition(".")[0] if is_compressed(name) else name
 
 
+def refusal_unless_damage(what: str, error: Exception) -> RefusedError | None:
+    """The refusal for an error in reading `what` that does not come from damage."""
+    if isinstance(error, RefusedError):
+        return error
+    # Parsers and decompressors raise OSError with no number, and a damaged offset makes a seek invalid.
+    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
+        return AccessError.of(error, what)
+    return None
+
+
+def damaged_by(what: str, cause: str) -> RefusedError:
+    brief = " ".join(cause.split())[:CAUSE_CHARACTERS].rstrip(".")
+    return RefusedError(f"{what} is cut off or damaged ({brief}). Copy it again.")
+
+
 @contextmanager
 def refusing(what: str) -> Iterator[None]:
     """Turn whatever goes wrong in unpacking `what` into a refusal with its cause."""
@@ -40,11 +57,7 @@ def refusing(what: str) -> Iterator[None]:
     except (RefusedError, MemoryError):
         raise
     except Exception as error:  # Each format's reader has errors of its own.
-        # Decompressors raise OSError with no number, and a damaged offset makes a seek invalid.
-        if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
-            raise AccessError.of(error, what) from None
-        cause = " ".join(str(error).split())[:160].rstrip(".")
-        raise RefusedError(f"{what} is cut off or damaged ({cause}). Copy it again.") from None
+        raise refusal_unless_damage(what, error) or damaged_by(what, str(error)) from None
 
 
 @contextmanager

@@ -72,7 +72,7 @@ def _is_second_hand(stack: Stack) -> bool:
     return is_derived(stack.tags) or is_capture(stack.tags)
 
 
-def _is_lossy(stack: Stack) -> bool:
+def has_lossy_frames(stack: Stack) -> bool:
     return any(map(is_lossy, stack.frames))
 
 
@@ -92,7 +92,7 @@ def _calcium_rank(stack: Stack) -> Rank:
         # Thin slices can be averaged to 3 mm. Thick ones cannot be undone, nor gaps filled.
         max(increment, stack.thickness_mm) > THICK_MM or seen_share(stack) < 1,
         _is_sharp(stack),
-        _is_lossy(stack),
+        has_lossy_frames(stack),
         not MADE_FOR_SCORING.search(tags["SeriesDescription"].upper()),
         is_monoenergetic(tags),
         round(abs(increment - SCORING_MM), 1),
@@ -116,7 +116,7 @@ def _vessel_rank(stack: Stack) -> Rank:
         is_plain_ct,
         depth_mm > THICK_FOR_VESSELS_MM,
         _is_second_hand(stack) and not is_made_as_angiogram,
-        _is_lossy(stack),
+        has_lossy_frames(stack),
         round(voxel_mm3, 4),
         not is_made_as_angiogram,
         stack.increment_mm,
@@ -137,7 +137,7 @@ def describe(stack: Stack) -> str:
         f"{len(stack.frames)} {'axial' if _is_axial(stack) else 'non-axial'} slices {stack.increment_mm:.3g} mm apart",
         f"{stack.thickness_mm:.3g} mm thick" if abs(stack.thickness_mm - stack.increment_mm) > 0.05 else "",
         "derived" if is_derived(tags) else "",
-        "lossy" if _is_lossy(stack) else "",
+        "lossy" if has_lossy_frames(stack) else "",
         "" if energy is None else f"{energy:g} keV",
         "contrast tag" if has_contrast(tags) else "no contrast tag",
         kernel and f"{'sharp' if _is_sharp(stack) else 'soft'} kernel {kernel}",

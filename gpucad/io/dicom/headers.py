@@ -1,6 +1,5 @@
 """What a DICOM file's header says about each of its frames. No name or birth date is kept."""
 
-import errno
 import io
 import warnings
 from collections.abc import Iterator
@@ -14,11 +13,12 @@ from pydicom import FileDataset
 from pydicom.filereader import read_partial
 from pydicom.uid import UID
 
-from gpucad.errors import AccessError, RefusedError
+from gpucad.errors import RefusedError
 from gpucad.io.dicom import codecs
 from gpucad.io.dicom.attributes import WANTED, attributes, attributes_by_frame
 from gpucad.io.dicom.files import Source
 from gpucad.io.dicom.identity import IDENTITY_TAGS, hashed_identity
+from gpucad.io.unpacking import refusal_unless_damage
 
 FLOAT_PIXEL_DATA, PIXEL_DATA = 0x7FE00008, 0x7FE00010
 MAX_FRAMES = 100_000
@@ -93,16 +93,6 @@ class Damaged:
     series_uid: str
     refusal: RefusedError | None = None
     """The cause, where it is not damage."""
-
-
-def refusal_for(source: Source, error: Exception) -> RefusedError | None:
-    """The refusal for an error in reading `source` that does not come from damage."""
-    if isinstance(error, RefusedError):
-        return error
-    # Parsers raise OSError with no number, and a damaged offset makes a seek invalid.
-    if isinstance(error, OSError) and error.errno not in (None, errno.EINVAL):
-        return AccessError.of(error, f"the file {source.name}")
-    return None
 
 
 def cut_off(source: Source) -> RefusedError:
@@ -212,7 +202,7 @@ def read_headers(sources: list[Source]) -> tuple[list[Frame], list[Damaged]]:
                 with source.open() as file:
                     found = _frames(source, file)
             except Exception as error:  # A parser fed a damaged file can raise anything.
-                found = Damaged(source, "", "", refusal_for(source, error))
+                found = Damaged(source, "", "", refusal_unless_damage(f"the file {source.name}", error))
             if isinstance(found, Damaged):
                 damaged.append(found)
             else:

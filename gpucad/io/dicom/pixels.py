@@ -14,7 +14,8 @@ from gpucad.backends import HOST
 from gpucad.errors import RefusedError
 from gpucad.geometry import spans
 from gpucad.io.dicom import codecs
-from gpucad.io.dicom.headers import EXPORT_AGAIN, Frame, quietly, refusal_for, unreadable_syntax
+from gpucad.io.dicom.headers import EXPORT_AGAIN, Frame, quietly, unreadable_syntax
+from gpucad.io.unpacking import damaged_by, refusal_unless_damage
 from gpucad.scan import AIR_HU
 
 PLAIN = (uid.ImplicitVRLittleEndian, uid.ExplicitVRLittleEndian)
@@ -112,11 +113,9 @@ def read_pixels(frames: Sequence[Frame]) -> np.ndarray:
             except MemoryError:
                 raise
             except Exception as error:  # Each decoder has errors of its own.
-                if refusal := refusal_for(source, error):
-                    raise refusal from None
+                what = f"the file {source.name}"
                 said = str(error).rpartition(f"{codecs.NAME}: ")[2]  # pydicom puts a preamble before a plugin's words.
-                cause = " ".join(said.split())[:160].rstrip(".")
-                raise RefusedError(f"the file {source.name} is cut off or damaged ({cause}). Copy it again.") from None
+                raise refusal_unless_damage(what, error) or damaged_by(what, said) from None
 
     with quietly():
         HOST.map(decode, spans(len(frames), -(-len(frames) // HOST.threads)))

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from gpucad.flag import Flag
-from gpucad.io.dicom.choice import LIKE_120_KV_KEV, NEAR_KEV, TOO_THICK_MM, kev_error, seen_share
-from gpucad.io.dicom.content import is_capture, is_derived, is_lossy, is_monoenergetic, kev, signs
+from gpucad.io.dicom.choice import LIKE_120_KV_KEV, NEAR_KEV, TOO_THICK_MM, has_lossy_frames, kev_error, seen_share
+from gpucad.io.dicom.content import is_capture, is_derived, is_monoenergetic, kev, signs
 from gpucad.io.dicom.headers import Frame
 from gpucad.io.dicom.repeats import tied_levels
 from gpucad.io.dicom.stack import Stack, normal_of
@@ -60,7 +60,7 @@ def _of_energy(stack: Stack) -> Iterator[Flag]:
 def flags_of(stack: Stack, purpose: str) -> Iterator[Flag]:
     yield from _left_out(stack)
     yield from _of_thickness(stack, purpose)
-    if any(map(is_lossy, stack.frames)):
+    if has_lossy_frames(stack):
         yield Flag("lossy_compression", "The images were compressed with loss, which changes small, bright details.")
     if purpose == "calcium":
         yield from _of_energy(stack)

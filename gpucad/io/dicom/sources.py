@@ -10,8 +10,9 @@ from pydicom.filereader import read_partial
 from pydicom.uid import UID, CTImageStorage, EnhancedCTImageStorage, generate_uid
 
 from gpucad.errors import RefusedError
-from gpucad.io.dicom.headers import Frame, quietly, refusal_for
+from gpucad.io.dicom.headers import Frame, quietly
 from gpucad.io.dicom.mending import mended
+from gpucad.io.unpacking import refusal_unless_damage
 
 INHERITED_GROUPS = (0x0008, 0x0010, 0x0012, 0x0032, 0x0038)
 """They hold the patient, the study, the trial and the equipment."""
@@ -74,7 +75,7 @@ def _inherited(frame: Frame) -> Dataset:
             header = read_partial(file, lambda tag, *_: tag.group > max(INHERITED_GROUPS), force=True)
     except Exception as error:
         changed = RefusedError(f"the file {frame.source.name} has changed since it was scored. Score it again.")
-        raise refusal_for(frame.source, error) or changed from None
+        raise refusal_unless_damage(f"the file {frame.source.name}", error) or changed from None
     for tag in list(header.keys()):
         if tag.group not in INHERITED_GROUPS and keyword_for_tag(tag) not in ALSO_INHERITED:
             del header[tag]

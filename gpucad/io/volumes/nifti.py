@@ -10,8 +10,9 @@ import numpy as np
 from isal import igzip
 
 from gpucad.errors import RefusedError
+from gpucad.io.unpacking import GZIP
 from gpucad.io.volumes.placement import MM_PER_UNIT, Placement, affine_of, is_solid, no_voxel_size, unit_name
-from gpucad.io.volumes.storage import GZIP_MAGIC, Encoding, Storage, damaged, decoded, opened, rescaled, volume_shape
+from gpucad.io.volumes.storage import Encoding, Storage, damaged, decoded, opened, rescaled, volume_shape
 from gpucad.scan import RAS_TO_LPS, spacing_of
 
 HEADERS, IMAGES = (".hdr", ".hdr.gz"), (".img", ".img.gz")
@@ -56,7 +57,7 @@ def _header(path: Path) -> tuple[Any, np.ndarray, Encoding]:
 
     with opened(path) as file:
         # Browsers unpack a download and keep its name, so the name does not say whether it is gzipped.
-        encoding: Encoding = "deflate" if file.read(len(GZIP_MAGIC)) == GZIP_MAGIC else "raw"
+        encoding: Encoding = "deflate" if file.read(len(GZIP)) == GZIP else "raw"
         file.seek(0)
         content = decoded(file, encoding)
         is_pair = path.name.lower().endswith(HEADERS)

@@ -20,11 +20,12 @@ import numpy as np
 from isal import igzip_lib
 
 from gpucad.errors import AccessError, RefusedError
+from gpucad.io.unpacking import GZIP
 from gpucad.scan import check_size
 
 Encoding = Literal["raw", "deflate", "bzip2", "hex", "text"]
 """`deflate` is gzip or zlib, whichever the stream says."""
-GZIP_MAGIC, BZIP2_MAGIC = b"\x1f\x8b", b"BZ"
+BZIP2_MAGIC = b"BZ"
 AT_THE_END = -1
 """The offset of voxels that are the last bytes of their file."""
 CHUNK_BYTES = 1 << 18
@@ -65,8 +66,8 @@ class _Unpacked(io.RawIOBase):
 
     def __init__(self, file: BinaryIO, encoding: Encoding) -> None:
         self._file, self._unread = file, file.read(CHUNK_BYTES)
-        self._magic = BZIP2_MAGIC if encoding == "bzip2" else self._unread[: len(GZIP_MAGIC)]
-        wrapper = igzip_lib.DECOMP_GZIP if self._magic == GZIP_MAGIC else igzip_lib.DECOMP_ZLIB
+        self._magic = BZIP2_MAGIC if encoding == "bzip2" else self._unread[: len(GZIP)]
+        wrapper = igzip_lib.DECOMP_GZIP if self._magic == GZIP else igzip_lib.DECOMP_ZLIB
         self._begin: Callable[[], Any] = (
             bz2.BZ2Decompressor if encoding == "bzip2" else partial(igzip_lib.IgzipDecompressor, flag=wrapper)
         )
