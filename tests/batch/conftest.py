@@ -1,3 +1,4 @@
+import csv
 import json
 import os
 import subprocess
@@ -6,6 +7,10 @@ import time
 from contextlib import ExitStack, contextmanager
 
 import pytest
+
+from gpucad import score_calcium
+from gpucad.batch import pools
+from gpucad.simulate.chest import simulate_chest
 
 LOOPBACK = ["--host", "127.0.0.1", "--no-dashboard", "--dashboard-address", "127.0.0.1:0"]
 START_S = 60
@@ -58,3 +63,29 @@ def dask_cluster():
             yield address
 
     return two_workers
+
+
+@pytest.fixture(scope="session")
+def patients():
+    return [score_calcium(simulate_chest(seed, (46, 128, 128), field_mm=210)[0], backend="cpu") for seed in (1, 2)]
+
+
+@pytest.fixture
+def batch(cli, tmp_path, monkeypatch):
+    """Runs a batch with no worker processes, and gives its rows by id. What it printed is then in `batch.said`."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(pools, "isolated", lambda function, arguments, *_: function(*arguments))
+
+    def run(*options, root="archive", status=0):
+        ended, out, error = cli("batch", "calcium", root, "-o", "out", "--workers", 1, "--backend", "cpu", *options)
+        run.said = out + error
+        assert ended == status, run.said
+        with open("out/results.csv", encoding="utf-8") as file:
+            return {row["id"]: row for row in csv.DictReader(file)}
+
+    return run
+
+
+@pytest.fixture
+def put(write_nifti, tmp_path):
+    return lambda result, path: write_nifti(result.scan, tmp_path / path)
