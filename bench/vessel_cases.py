@@ -1,13 +1,14 @@
 """On real vessel trees: the lumen that the centrelines reach, and the time that classification adds."""
 
 import time
+from dataclasses import replace
 from pathlib import Path
 
 import typer
 
 from gpucad import analyze_vessels
 from gpucad.backends import get_backend
-from gpucad.vessels.findings.detect import classified_findings, opinions
+from gpucad.vessels.findings.detect import judge
 from gpucad.vessels.findings.features import Evidence
 from gpucad.vessels.model import shipped_model
 from gpucad.vessels.tree import lumen_covered
@@ -19,8 +20,8 @@ def main(cases: list[Path]) -> None:
     for path in cases:
         result = analyze_vessels(path, backend=cpu)
         whole, started = result.seconds.compute, time.perf_counter()
-        evidence = Evidence.of(result.detail.tree)
-        classified_findings(evidence, opinions(evidence, shipped_model(), cpu))
+        evidence = Evidence.of(replace(result.detail.tree))
+        judge(evidence, shipped_model(), cpu)
         judging = time.perf_counter() - started
         print(
             f"{path.name}: {whole:.2f} s, {lumen_covered(result.detail.tree):.1%} of the lumen reached, "

@@ -113,5 +113,19 @@ def percentiles(values: np.ndarray, *percents: float) -> list[float]:
     return [below + (above - below) * share for below, above, share in between]
 
 
+def quantile(values: np.ndarray, counted: np.ndarray, share: float) -> np.ndarray:
+    """Along the last axis, among the `counted` values. It is NaN where there are none.
+
+    >>> quantile(np.array([[4.0, 1, 2, 9]]), np.array([[True, True, True, False]]), 0.5).tolist()
+    [2.0]
+    """
+    ordered, last = (
+        np.sort(np.where(counted, values, np.nan), axis=-1),
+        (counted.sum(axis=-1, keepdims=True) - 1).clip(0),
+    )
+    below, above = (np.take_along_axis(ordered, way(share * last).astype(int), -1) for way in (np.floor, np.ceil))
+    return np.asarray(below + (above - below) * (share * last % 1))[..., 0]
+
+
 def median(values: np.ndarray) -> float:
     return percentiles(values, 50)[0]

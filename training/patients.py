@@ -1,11 +1,7 @@
 """The traced patients: their scans, and their model-labelled traces as shapes."""
 
 import csv
-import io
 import json
-import subprocess
-import tarfile
-import tempfile
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,6 +13,7 @@ from gpucad import Scan, read_scan
 from gpucad.calcium.anatomy.landmarks import COURSES, HEART_LEVELS, HEART_RAYS, SIZES
 from gpucad.geometry import interpolate, resample
 from gpucad.io.marks import Mark, read_marks
+from training.fetch import GITHUB, fetch
 
 TRACES = Path(__file__).parent / "traces"
 FOLDS = 5
@@ -75,22 +72,7 @@ class Patient:
         return np.vstack([parts[name] for name in SIZES])
 
 
-def _fetch(row: dict[str, str], folder: Path, mirror: str) -> None:
-    commit, path = row["commit"].split(";")[-1], row["path"].split(";")[-1]
-    with tempfile.TemporaryDirectory(dir=folder.parent) as work:
-        git = ["git", "-C", work]
-        subprocess.run(
-            [*git, "clone", "--bare", "--filter=blob:none", mirror.format(row["github"]), "repo"], check=True
-        )
-        archive = subprocess.run(
-            [*git, "-C", "repo", "archive", f"{commit}:{path}"], check=True, stdout=subprocess.PIPE
-        )
-        with tarfile.open(fileobj=io.BytesIO(archive.stdout)) as tar:
-            tar.extractall(Path(work) / "series", filter="data")
-        (Path(work) / "series").rename(folder)
-
-
-def load_patients(data: Path, cache: Path, mirror: str = "https://github.com/{}.git") -> list[Patient]:
+def load_patients(data: Path, cache: Path, mirror: str = GITHUB) -> list[Patient]:
     """Every traced patient. Whole series that `cache` lacks are fetched from the repositories in SOURCES.csv."""
     with open(data / "SOURCES.csv", encoding="utf-8") as file:
         rows = [row for row in csv.DictReader(file) if (TRACES / f"{row['id']}.json").exists()]
@@ -101,7 +83,7 @@ def load_patients(data: Path, cache: Path, mirror: str = "https://github.com/{}.
         name = row["id"]
         path = next((data / "ct").glob(f"{name}*")) if name in FROM_REFERENCE_FOLDER else cache / name
         if not path.exists():
-            _fetch(row, path, mirror)
+            fetch(mirror.format(row["github"]), row["commit"].split(";")[-1], row["path"].split(";")[-1], path)
         trace = json.loads((TRACES / f"{name}.json").read_text(encoding="utf-8"))
         traced = [Mark(tuple(point), label, sure == "yes") for *point, label, sure in trace.get("calcium", [])]
         patients.append(

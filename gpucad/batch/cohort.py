@@ -26,7 +26,7 @@ CHUNK = 100
 STATUSES = (*SCORED, "refused", "failed")
 NEED_OF_A_LOOK = ("review", "failed", "refused", "ok")
 FILES = ("results.csv", "cohort.h5", "summary.json", "report.html")
-TEXT = (*COMMON, *TRAILING, "cac_drs", "corrected", "provenance", "label", "artery", "kind")
+TEXT = (*COMMON, *TRAILING, "cac_drs", "corrected", "provenance", "label", "artery", "kind", "shape")
 
 
 def _columns(pipeline: str) -> tuple[str, ...]:

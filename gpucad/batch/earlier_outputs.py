@@ -15,7 +15,7 @@ from gpucad.io.unpacking import refusing
 
 SIGNS = {
     LEDGER, RESULT, PREVIOUS_RESULT, "report.html", "sections.csv", "surface.stl", "centrelines.vtp", "seg.dcm",
-    "sr.dcm", "evaluation.json",
+    "sr.dcm", "sacs.stl", "evaluation.json",
 }  # fmt: skip
 """A folder of outputs has a ledger or, from release 0.1, one of the others. Other folders are spared the search."""
 LABEL_MAPS = {"labels.nii.gz", "mask.nii.gz"}

@@ -49,7 +49,7 @@ def print_result(result: "VesselResult") -> None:
     common.say(f"Centreline {result.length_mm:.0f} mm, {counts}")
     rows = [
         (
-            f.kind,
+            f"{f.shape} {f.kind}" if f.shape else f.kind,
             ", ".join(f"{v:.1f}" for v in f.point_mm),
             f.branch,
             f"{f.probability:.2f}",

@@ -40,7 +40,7 @@ _SIGNATURES = {
         **dict.fromkeys((RESULT, PREVIOUS_RESULT), _OUR_JSON % b"agatston|length_mm"),
         "report.html": _OUR_PAGE % b"Coronary calcium|Vessel",
         "sections.csv": rb"\Abranch,s_mm,x_mm,[\w,]+,probability\n",
-        "surface.stl": rb"\Agpucad lumen\. ",
+        **dict.fromkeys(("surface.stl", "sacs.stl"), rb"\Agpucad lumen\. "),
         "centrelines.vtp": rb'\A<\?xml version="1.0"\?>\n<VTKFile[^>]*>\n<PolyData>\n<FieldData><Array.*"Radius"',
         **dict.fromkeys(("seg.dcm", "sr.dcm"), rb"\x08\0\x70\0LO\x06\0gpucad"),
         **dict.fromkeys(("labels.nii.gz", "mask.nii.gz"), _OUR_GZIP),

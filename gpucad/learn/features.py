@@ -18,6 +18,9 @@ Columns = dict[Any, Array]
 """float64 values by name: [rows] under one name, or [names, rows] under a tuple of them."""
 
 
+_ENDS = (("less", np.min), ("more", np.max))
+
+
 @lru_cache(maxsize=16)
 def _flattened(keys: tuple[str | tuple[str, ...], ...]) -> tuple[str, ...]:
     return tuple(name for key in keys for name in ((key,) if isinstance(key, str) else key))
@@ -27,6 +30,11 @@ def stacked(columns: Columns, backend: Backend) -> tuple[tuple[str, ...], Array]
     """All the names, and their values as [names, rows]."""
     blocks = [block[None] if isinstance(key, str) else block for key, block in columns.items()]
     return _flattened(tuple(columns)), backend.xp.concatenate(blocks)
+
+
+def either_way(pairs: dict[str, np.ndarray]) -> Columns:
+    """The lesser and the greater of each [2, rows] pair, so that their order does not matter."""
+    return {f"{name}_{end}": pick(pair, axis=0) for name, pair in pairs.items() for end, pick in _ENDS}
 
 
 @lru_cache(maxsize=64)

@@ -12,7 +12,7 @@ from gpucad.learn.search import at_most
 from gpucad.report import plots
 from gpucad.report.results import Files
 from gpucad.vessels.training.cases import Case
-from gpucad.vessels.training.evaluation import EVALUATED, LOWEST_CUT, Outcome, summarise
+from gpucad.vessels.training.evaluation import EVALUATED, Outcome, summarise
 from gpucad.vessels.training.fit import section_samples
 
 SAMMON_POINTS = 300
@@ -49,16 +49,12 @@ def evaluation_report(cases: Sequence[Case], outcomes: list[Outcome]) -> tuple[d
         found, false = (
             np.concatenate([getattr(outcome, name)[kind] for outcome in outcomes]) for name in ("found_at", "false_at")
         )
-        cuts = np.linspace(1, LOWEST_CUT, 91)
+        cuts = np.linspace(1, 0.01, 100)
         files[f"froc-{kind}.png"] = plots.sensitivity_curve(
             _share_from(cuts, false, len(outcomes)),
             _share_from(cuts, found, len(found)),
             f"False alarms a tree: {kind}",
         )
-    rows = [
-        (o.id, kind, len(o.found_at[kind]), int(np.sum(o.found_at[kind] >= 0.5)), int(np.sum(o.false_at[kind] >= 0.5)))
-        for o in outcomes
-        for kind in EVALUATED
-    ]
+    rows = [(o.id, kind, len(o.found_at[kind]), o.found[kind], o.false[kind]) for o in outcomes for kind in EVALUATED]
     files["trees.csv"] = csv_text(("id", "kind", "marks", "found", "false_alarms"), rows)
     return summarise(outcomes), files

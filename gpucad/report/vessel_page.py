@@ -6,9 +6,9 @@ import numpy as np
 from scipy import ndimage
 
 from gpucad.backends.tables import ray_directions
-from gpucad.geometry import across, arc_lengths, interpolate, unit
+from gpucad.geometry import arc_lengths, interpolate, norm, unit
 from gpucad.report.pages import image_uri, polyline, render, windowed
-from gpucad.vessels.findings.detect import Finding
+from gpucad.vessels.findings.finding import Finding
 from gpucad.vessels.result import VesselResult
 from gpucad.vessels.tree import Tree
 
@@ -47,15 +47,21 @@ def _grey(tree: Tree, points: np.ndarray) -> str:
     return image_uri(windowed(tree.image.at(points), levels.at(-0.2), levels.at(1.25)))
 
 
+def _cut_through(wall: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    """A wall that lies round the origin, where a plane through that cuts it."""
+    flat = ray_directions(48)
+    return np.asarray(flat * norm(wall)[np.argmax(flat @ axes @ unit(wall).T, axis=1), None])
+
+
 def _card(result: VesselResult, finding: Finding) -> dict[str, Any]:
-    tree, profile, centre = result.detail.tree, result.detail.evidence.profile, finding.section
+    tree, routes, centre = result.detail.tree, result.detail.evidence.routes, finding.section
     size = max(
         finding.figures.get("size_mm", 0),
         finding.figures.get("reference_diameter_mm", 0),
-        profile.width[finding.branch],
+        result.detail.evidence.branch_width[finding.branch],
     )
     reach = max(12, 3 * size, 0.7 * finding.figures.get("length_mm", 0))
-    up, down = profile.walk(np.array(centre), np.array(1), round(reach / profile.step_mm))
+    up, down = routes.walk(np.array([centre]), 0, round(reach / routes.step_mm)).rows[:, 0]
     rows = np.concatenate([up[::-1], [centre], down])
     s = arc_lengths(tree.lines.points[rows])
     s -= s[len(up)]
@@ -76,13 +82,15 @@ def _card(result: VesselResult, finding: Finding) -> dict[str, Any]:
             side = sides[i] = unit(side - tangents[i] * (side @ tangents[i]))
     straight = _grey(tree, line + np.linspace(-1, 1, 150)[:, None, None] * (reach * 150 / 360) * sides)
 
-    half_mm, is_sac = 1.1 * size + 1, finding.kind == "aneurysm"
+    half_mm, axes = 1.1 * size + 1, tree.sections.axes[centre]
+    if finding.outline:  # The plane holds the sac and crosses its vessel.
+        axes = np.array([np.cross(sides[180], tangents[180]), -sides[180]])
     grid = np.stack(np.meshgrid(*[np.linspace(-half_mm, half_mm, 150)] * 2), axis=-1)
-    section = _grey(
-        tree, np.array(finding.point_mm) + grid @ (across(tangents[180]) if is_sac else tree.sections.axes[centre])
-    )
-    contour = tree.sections.contour[centre, :, None] * ray_directions(tree.sections.contour.shape[1])
-    top_mm = float(np.ceil(1.15 * profile.even[rows].max()))
+    section = _grey(tree, np.array(finding.point_mm) + grid @ axes)
+    contour, diameter = tree.sections.outline[centre], np.where(routes.is_round, routes.diameter, routes.calibre)[rows]
+    if finding.outline:
+        contour = _cut_through(finding.outline.vertices - finding.point_mm, axes)
+    top_mm = float(np.ceil(1.15 * diameter.max()))
     x = np.interp(s, [-reach, reach], [CHART["left"], CHART["right"]])
 
     def curve(values: np.ndarray, shown: np.ndarray) -> list[str]:
@@ -98,12 +106,14 @@ def _card(result: VesselResult, finding: Finding) -> dict[str, Any]:
         "straight": straight,
         "section": section,
         "section_mm": 2 * half_mm,
-        "contour": polyline(50 + 50 * contour / half_mm) if finding.kind not in ("aneurysm", "occlusion") else "",
+        "contour": polyline(50 + 50 * contour / half_mm) if finding.kind != "occlusion" else "",
         "reach_mm": reach,
         "top_mm": top_mm,
-        "bridged": curve(profile.even[rows] / top_mm, np.ones(len(rows), bool)),
-        "diameter": curve(profile.even[rows] / top_mm, profile.reliable[rows]),
-        "probability": curve(result.detail.probability[rows], profile.reliable[rows]),
+        "bridged": curve(diameter / top_mm, np.ones(len(rows), bool)),
+        "diameter": curve(diameter / top_mm, routes.reliable[rows]),
+        "probability": curve(result.detail.probability[rows], routes.reliable[rows])
+        if finding.kind == "stenosis"
+        else [],
     }
 
 

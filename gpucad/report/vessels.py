@@ -5,7 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
-from gpucad.io.meshes import stl_bytes
+from gpucad.io.meshes import Mesh, stl_bytes
 from gpucad.io.volumes import nifti_bytes
 from gpucad.io.vtp import polylines_text
 from gpucad.report.results import Files, write_result
@@ -45,7 +45,12 @@ def write_vessels(
     def surface(result: VesselResult) -> Files:
         from gpucad.vessels.lumen.surface import wall_of
 
-        return {"surface.stl": stl_bytes(wall_of(tree))}
+        files, sacs = {"surface.stl": stl_bytes(wall_of(tree))}, [f.outline for f in result.findings if f.outline]
+        if sacs:
+            first = np.cumsum([0, *(len(sac.vertices) for sac in sacs)])
+            faces = np.vstack([sac.faces + offset for sac, offset in zip(sacs, first, strict=False)])
+            files["sacs.stl"] = stl_bytes(Mesh(np.vstack([sac.vertices for sac in sacs]), faces))
+        return files
 
     def centrelines(result: VesselResult) -> Files:
         along = {

@@ -10,7 +10,6 @@ from scipy.spatial.transform import Rotation
 
 from gpucad.geometry import across, arc_lengths, resample, unit
 from gpucad.scan import Scan, ScanInfo, axial_affine, transform
-from gpucad.vessels.findings.grading import narrowing
 
 STEP_MM = 0.05
 SUBSAMPLES = 3
@@ -35,6 +34,14 @@ class Vessel:
 
     def turned(self, rotation: np.ndarray) -> "Vessel":
         return replace(self, points=self.points @ rotation.T)
+
+
+def narrowing(offset_mm: np.ndarray, length_mm: np.ndarray | float, plateau: np.ndarray | float) -> np.ndarray:
+    """1 in a lesion's throat and 0 beyond its ends, with cosine shoulders.
+
+    `plateau` is the throat's share of the length.
+    """
+    return 0.5 + 0.5 * np.cos(np.pi * ((np.abs(2 * offset_mm / length_mm) - plateau) / (1 - plateau)).clip(0, 1))
 
 
 def narrowed(

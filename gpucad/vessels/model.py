@@ -1,4 +1,4 @@
-"""The vessel model: an SVM with Platt's sigmoid for each kind of finding."""
+"""The vessel model: a classifier with Platt's sigmoid for each kind of thing that is judged."""
 
 from dataclasses import dataclass, field
 from functools import cache
@@ -12,6 +12,10 @@ from gpucad.learn.detector import Detector
 from gpucad.learn.store import Format, Stored
 
 CLASSIFIED = ("stenosis", "aneurysm", "long_narrowing", "long_widening")
+"""Every model judges sections, sacs and whole branches."""
+OPTIONAL = ("throat", "fusiform")
+"""Whole stenoses, and widened stretches."""
+EVEN_ODDS = 0.5
 
 
 def _from_version_1(old: Stored) -> Stored:
@@ -21,7 +25,12 @@ def _from_version_1(old: Stored) -> Stored:
     return {"detectors": detectors, "provenance": old["provenance"]}
 
 
-FORMAT = Format("vessel model", (_from_version_1,))
+def _from_version_2(old: Stored) -> Stored:
+    """Its odds already hold the cost of a miss."""
+    return old | {"cuts": {}}
+
+
+FORMAT = Format("vessel model", (_from_version_1, _from_version_2))
 
 
 @dataclass(frozen=True)
@@ -29,16 +38,22 @@ class VesselModel:
     detectors: dict[str, Detector]
     provenance: dict[str, Any] = field(default_factory=dict)
     sha256: str = ""
+    cuts: dict[str, float] = field(default_factory=dict)
+
+    def cut(self, detector: str) -> float:
+        """The probability from which a detector's finding is reported."""
+        return self.cuts.get(detector, EVEN_ODDS)
 
     def to_bytes(self) -> bytes:
         detectors = {kind: detector.to_stored() for kind, detector in self.detectors.items()}
-        return FORMAT.to_bytes({"detectors": detectors, "provenance": self.provenance})
+        return FORMAT.to_bytes({"detectors": detectors, "provenance": self.provenance, "cuts": self.cuts})
 
     @classmethod
     def load(cls, path: Path) -> "VesselModel":
         def build(stored: Stored, sha256: str) -> VesselModel:
-            detectors = {kind: Detector.from_stored(stored["detectors"][kind]) for kind in CLASSIFIED}
-            return cls(detectors, stored["provenance"], sha256)
+            kinds = [*CLASSIFIED, *(kind for kind in OPTIONAL if kind in stored["detectors"])]
+            detectors = {kind: Detector.from_stored(stored["detectors"][kind]) for kind in kinds}
+            return cls(detectors, stored["provenance"], sha256, stored["cuts"])
 
         return FORMAT.read(path, build)
 

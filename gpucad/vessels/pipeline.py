@@ -1,7 +1,7 @@
 """Analysing one angiogram, mask or surface, from file to result."""
 
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from functools import partial
 from typing import Any
 
@@ -10,21 +10,21 @@ import numpy as np
 import gpucad
 from gpucad.backends import Backend, get_backend, one_blas_thread
 from gpucad.errors import RefusedError
-from gpucad.flag import Flag
 from gpucad.io import PathLike, first_accepted, inputs_of
 from gpucad.io.meshes import Mesh
-from gpucad.results import SURE, Seconds, fallback_flags
+from gpucad.results import Seconds, fallback_flags
 from gpucad.scan import Scan, transform
-from gpucad.vessels.findings.detect import KINDS, Finding, classified_findings, occlusions, opinions
+from gpucad.vessels.findings.detect import judge
 from gpucad.vessels.findings.features import Evidence
-from gpucad.vessels.lumen.image import DEPOSIT
+from gpucad.vessels.findings.finding import KINDS
+from gpucad.vessels.findings.occlusions import occlusions
+from gpucad.vessels.findings.outline import outlined
+from gpucad.vessels.flags import NEAR_MISS, flags_of
 from gpucad.vessels.lumen.voxelise import MM_PER_UNIT, rasterise
 from gpucad.vessels.model import VesselModel, load_model
 from gpucad.vessels.result import Detail, VesselResult
 from gpucad.vessels.tree import Tree, measure_tree
 from gpucad.vessels.units import refuse_centimetres, unit_name
-
-FEW_RELIABLE, COARSE_VOXELS = 0.35, 3.0
 
 
 def tree_of(
@@ -39,7 +39,7 @@ def tree_of(
     if kind not in (None, "volume", "mask") or units not in (None, *MM_PER_UNIT):
         raise ValueError(f"kind must be volume or mask, and units mm, cm or m, not {kind!r} and {units!r}")
     if isinstance(source, Mesh):
-        scan, kind = rasterise(source, units), "surface"
+        scan: Scan = rasterise(source, units)
     else:
         # A unit that the user states replaces the header's, which the reader has applied.
         scale = np.diag([*[MM_PER_UNIT[units] / source.info.unit_mm if units else 1] * 3, 1])
@@ -49,35 +49,10 @@ def tree_of(
         raise RefusedError(
             f"the slice at z = {z:.1f} mm is missing, and could hide or mimic a stenosis. Export the whole series."
         )
-    tree = measure_tree(scan.canonical(), backend, kind, threshold, roots)
+    tree = measure_tree(scan, backend, kind, threshold, roots)
     if isinstance(source, Mesh) and units is None and source.mm_per_unit is None:
         refuse_centimetres(tree)
     return scan, tree
-
-
-def _flags(tree: Tree, evidence: Evidence, findings: list[Finding]) -> Iterator[Flag]:
-    grave = [f for f in findings if f.kind in ("aneurysm", "occlusion") or f.figures.get("percent_stenosis", 0) >= 50]
-    if doubtful := sum(finding.probability < SURE for finding in grave):
-        yield Flag(
-            "uncertain_finding", f"{doubtful} finding(s) of weight have a probability under {SURE:g}.", review=True
-        )
-    if (share := tree.sections.reliable.mean()) < FEW_RELIABLE:
-        yield Flag(
-            "few_reliable_sections",
-            f"Only {share:.0%} of the sections are one vessel's alone, so findings may be missed.",
-            review=True,
-        )
-    if evidence.profile.width.max() < COARSE_VOXELS * tree.image.voxel_mm:
-        yield Flag(
-            "coarse_voxels", f"No vessel is {COARSE_VOXELS:g} voxels wide: too coarse to grade a stenosis.", review=True
-        )
-    if np.any(tree.image.values.ravel().take(tree.lumen) > tree.image.levels.at(DEPOSIT + 0.2)):
-        message = (
-            "Something far brighter than blood, such as calcium, lies in the lumen. A stenosis there reads too mild."
-        )
-        yield Flag("bright_deposit", message, review=True)
-    if tree.bridges:
-        yield Flag("bridged_gaps", f"{tree.bridges} gap(s) were bridged along a faint ridge of the image.")
 
 
 def _analyze(
@@ -89,10 +64,11 @@ def _analyze(
 
     # 4. Findings
     evidence = Evidence.of(tree)
-    said = opinions(evidence, model, backend)
-    findings = [*classified_findings(evidence, said), *occlusions(tree, evidence)]
+    judged = judge(evidence, model, backend, NEAR_MISS)
+    findings = [*outlined(judged.findings, evidence.sacs, tree), *occlusions(tree)]
     findings.sort(key=lambda f: (KINDS.index(f.kind), -f.figures.get("percent_stenosis", 0), -f.probability))
-    flags = [*scan.info.flags, *_flags(tree, evidence, findings), *fallback_flags(backend.fallback)]
+    doubts = flags_of(tree, evidence, findings, judged.near_misses)
+    flags = [*scan.info.flags, *doubts, *fallback_flags(backend.fallback)]
     provenance = {
         "version": gpucad.__version__,
         "model_sha256": model.sha256,
@@ -105,7 +81,9 @@ def _analyze(
         "voxel_mm": scan.spacing_mm[::-1].round(4).tolist(),
     }
     seconds = Seconds(read - started, time.perf_counter() - read)
-    return VesselResult(findings, flags, backend.name, seconds, provenance, Detail(scan, tree, evidence, said.sections))
+    return VesselResult(
+        findings, flags, backend.name, seconds, provenance, Detail(scan, tree, evidence, judged.sections)
+    )
 
 
 def analyze_vessels(

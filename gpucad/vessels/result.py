@@ -9,9 +9,10 @@ import numpy as np
 from gpucad.flag import Flag
 from gpucad.geometry import norm
 from gpucad.results import Seconds, Tabulated, millimetres
-from gpucad.scan import Scan
-from gpucad.vessels.findings.detect import KINDS, Finding
+from gpucad.scan import Scan, transform
+from gpucad.vessels.centreline.tips import EndKind
 from gpucad.vessels.findings.features import Evidence
+from gpucad.vessels.findings.finding import KINDS, Finding
 from gpucad.vessels.measure.junctions import junctions_of
 from gpucad.vessels.tree import Tree
 
@@ -29,6 +30,12 @@ FINDING_COLUMNS = (
     "percent_nascet",
     "size_mm",
     "mean_diameter_mm",
+    "min_width_mm",
+    "shape",
+    "neck_mm",
+    "height_mm",
+    "aspect_ratio",
+    "volume_mm3",
 )
 DIAMETERS = ("max", "min", "mean")
 
@@ -89,13 +96,14 @@ class VesselResult:
     def branches(self) -> list[dict[str, Any]]:
         """Widest first. Each runs from `nodes[0]`, on its root's side. Tortuosity is length over chord."""
         lines, diameters = self.detail.tree.lines, self.detail.tree.diameters
-        ends = lines.points[lines.ends]
+        ends, kinds = lines.points[lines.ends], self.detail.tree.ends.kind[lines.nodes].tolist()
         chords = norm(ends[:, 1] - ends[:, 0])
         return [
             {
                 "id": i,
                 "nodes": lines.nodes[i].tolist(),
                 "ends_mm": millimetres(ends[i]),
+                "end_kinds": [EndKind(kind).name for kind in kinds[i]],
                 "length_mm": _figure(lines.length[i]),
                 **{f"{name}_diameter_mm": _figure(value) for name, value in zip(DIAMETERS, diameters[i], strict=True)},
                 "tortuosity": _figure(lines.length[i] / chords[i]) if chords[i] > 1e-6 else None,
@@ -117,7 +125,7 @@ class VesselResult:
                     for name, column in zip(DIAMETERS, tree.diameters.T, strict=True)
                 },
             }
-            for junction in junctions_of(tree.lines, self.detail.evidence.profile.width)
+            for junction in junctions_of(tree.lines, self.detail.evidence.branch_width)
         ]
 
     def sections(self) -> dict[str, np.ndarray]:
@@ -140,10 +148,11 @@ class VesselResult:
 
     def mask(self) -> np.ndarray:
         """The lumen as a uint8 volume on the input's own grid."""
-        scan = self.detail.scan
-        canonical = np.zeros(self.detail.tree.image.values.shape, np.uint8)
-        canonical.ravel()[self.detail.tree.lumen] = 1
-        return scan.orientation.undo(canonical)
+        scan, tree = self.detail.scan, self.detail.tree
+        places = transform(np.linalg.inv(scan.affine), tree.image.position(tree.lumen))
+        mask = np.zeros(scan.voxels.shape, np.uint8)
+        mask[tuple(np.rint(places).astype(int).clip(0, np.array(mask.shape) - 1).T)] = 1
+        return mask
 
     def tabulated(self) -> Tabulated:
         grades = [finding.figures["percent_stenosis"] for finding in self.findings if finding.kind == "stenosis"]

@@ -1,29 +1,47 @@
 """The measured tree: everything that is known of the vessels before any finding is judged."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from gpucad.backends import Backend
 from gpucad.errors import RefusedError
+from gpucad.geometry import norm
 from gpucad.scan import Scan, transform
-from gpucad.vessels.centreline.gaps import Gap, bridge_gaps
+from gpucad.vessels.centreline.bridges import bridge
+from gpucad.vessels.centreline.echoes import drop_echoes
+from gpucad.vessels.centreline.gaps import Gaps, facing
 from gpucad.vessels.centreline.graph import Graph
 from gpucad.vessels.centreline.polylines import Lines
 from gpucad.vessels.centreline.roots import find_roots, towards_root
 from gpucad.vessels.centreline.skeleton import Medial, medial_graph, skeleton_edges
-from gpucad.vessels.centreline.tips import finish_ends, trim_ends
+from gpucad.vessels.centreline.tips import Ends, cut_back, finish_ends, free_tips
+from gpucad.vessels.lumen.frame import grid_frame
 from gpucad.vessels.lumen.image import Image
-from gpucad.vessels.lumen.segment import NOT_VASCULAR, segment
+from gpucad.vessels.lumen.segment import segment
+from gpucad.vessels.lumen.sparse import Voxels
+from gpucad.vessels.lumen.voids import filled
+from gpucad.vessels.measure.likeness import NOT_ROUND, vessel_branches
+from gpucad.vessels.measure.routes import Routes
 from gpucad.vessels.measure.sections import Sections, centred, measure, roughly_smoothed
+from gpucad.vessels.measure.tubes import Tubes
 
-MIN_ROUND_SHARE, MIN_LENGTH_IN_RADII = 0.5, 3.0
-MIN_ROUND_OVERALL, MIN_RUN_IN_DIAMETERS = 0.66, 3.0
-FEW_BRANCHES = 24
+SAMPLING_BLUR, USUAL_BLUR, MAX_BLUR = 0.5, 0.9, 2.0
+"""In voxels. The first is what a voxel's own extent and linear interpolation add up to."""
 VOXEL_RANGE_MM = (0.005, 6.0)
+STEP_MM, MIN_STEP_VOXELS, MAX_STEP_VOXELS = 0.5, 0.6, 1.7
+"""Between sections. Closer ones would repeat each other, and further ones could miss a throat."""
+
+
+class Balls(NamedTuple):
+    """The inscribed balls along the ridge of the lumen's depth. Together they are the vessels."""
+
+    points: np.ndarray
+    radius: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,20 +50,38 @@ class Tree:
     lumen: np.ndarray
     """Rising flat indices."""
     threshold: float | None
-    medial: Medial
+    balls: Balls
     lines: Lines
     """Each branch runs away from its root."""
     sections: Sections
     roots: np.ndarray
     """Nodes."""
-    domes: np.ndarray
-    """By node: whether it is a free end that is rounded, not cut flat."""
-    gaps: list[Gap]
+    ends: Ends
+    gaps: Gaps
     bridges: int
 
     @cached_property
     def diameters(self) -> np.ndarray:
         return branch_diameters(self.lines, self.sections)
+
+    @cached_property
+    def routes(self) -> Routes:
+        sections = self.sections
+        sizes = sections.diameter, sections.min_diameter, sections.max_diameter
+        trust = sections.reliable, sections.is_round, sections.is_whole
+        return Routes(self.lines, *sizes, *trust, self.ends.goes_on, self.image.voxel_mm)
+
+    @cached_property
+    def tubes(self) -> Tubes:
+        return Tubes.of(self.routes)
+
+    @cached_property
+    def blur_mm(self) -> np.ndarray:
+        """Along the vessel, at each section."""
+        image, seen = self.image, self.sections.blur_mm[np.isfinite(self.sections.blur_mm)]
+        voxels = np.percentile(seen, 30) / image.voxel_mm if len(seen) else USUAL_BLUR
+        voxel_along_mm = norm(self.lines.tangents @ image.to_index[:3, :3].T * image.spacing_mm**2)
+        return np.asarray(np.clip(voxels * (image.kind == "volume"), SAMPLING_BLUR, MAX_BLUR) * voxel_along_mm)
 
 
 def branch_diameters(lines: Lines, sections: Sections) -> np.ndarray:
@@ -65,26 +101,85 @@ def widths(lines: Lines, sections: Sections) -> np.ndarray:
     return np.where(np.isnan(mean), 2 * np.bincount(lines.branch, lines.radius) / np.diff(lines.starts), mean)
 
 
-def _vessel_branches(lines: Lines, sections: Sections, image: Image) -> np.ndarray:
-    """The branches of those pieces that are long and round enough to be vessels."""
-    piece = lines.piece
-    of_point, step = piece[lines.branch], (lines.length / np.diff(lines.starts))[lines.branch]
-    length, round_length = np.bincount(of_point, step), np.bincount(of_point, step * sections.is_round)
-    is_long = length**2 > MIN_LENGTH_IN_RADII * np.bincount(of_point, step * lines.radius)
-    is_volume = image.kind == "volume"
-    # Bone and noise make a thicket of branches that are not round. Two vessels side by side make only a few.
-    is_thicket = is_volume and len(lines.nodes) > FEW_BRANCHES
-    is_round = round_length > MIN_ROUND_SHARE / (1 if is_thicket else 2) * length
-    is_vessel = is_long & is_round & (np.bincount(of_point, sections.is_round) >= 5)
-    in_diameters = step * sections.is_round / sections.diameter.clip(2 * image.voxel_mm)
-    longest = np.bincount(lines.branch, in_diameters)[is_vessel[piece]].max(initial=0)
-    if not is_vessel.any() or (is_volume and longest < MIN_RUN_IN_DIAMETERS / (1 + (sections.is_round.mean() > 0.9))):
-        raise RefusedError(NOT_VASCULAR.format("nothing in it is long and round like a vessel"))
-    if is_thicket and round_length[is_long].sum() < MIN_ROUND_OVERALL * length[is_long].sum():
-        cause = "what is bright in it is mostly not round, like bone, or vessels that cannot be parted from it"
-        raise RefusedError(NOT_VASCULAR.format(cause))
-    # In a mask or a surface, the user has already said that all of it is vessel.
-    return np.flatnonzero(is_vessel[piece] | (image.kind != "volume"))
+def _centrelines(image: Image, lumen: Voxels, medial: Medial) -> tuple[Lines, list[np.ndarray], Gaps]:
+    """The skeleton's paths, and the gaps that were bridged and left."""
+    graph = Graph.of(medial, skeleton_edges(medial, image.voxel_mm), image.voxel_mm)
+    graph.simplify()
+
+    def depth(points: np.ndarray) -> np.ndarray:
+        return np.asarray(medial.radius_of_voxel[lumen.find(image.cell(points))])
+
+    while drop_echoes(graph, depth):
+        graph.simplify()
+    tips = free_tips(graph, image, depth)
+    bridges = bridge(graph, tips, image, depth)
+    tips = [tip for tip in tips if len(graph.at[tip.node]) == 1]
+    for tip in tips:
+        cut_back(graph, tip)
+    paths = [path for path in graph.paths if path.arc[-1] > 0]
+    if not paths:
+        raise RefusedError(NOT_ROUND)
+    rows, starts = np.vstack([path.rows for path in paths]), np.cumsum([0, *(len(path.rows) for path in paths)])
+    nodes = np.unique([path.ends for path in paths], return_inverse=True)[1]
+    return Lines(rows[:, :3], rows[:, 3], starts, nodes.reshape(-1, 2)), bridges, facing(tips, image.voxel_mm)
+
+
+def _with_bridges(index: np.ndarray, bridges: list[np.ndarray], image: Image) -> np.ndarray:
+    if not bridges:
+        return index
+    index = np.sort(np.append(index, image.cell(np.vstack(bridges))))
+    return index[np.diff(index, prepend=-1) != 0]  # np.unique hashes, which is far slower on a whole lumen.
+
+
+def _measured(image: Image, lumen: Voxels, threshold: float | None) -> Tree:
+    """With no roots yet."""
+    medial = medial_graph(lumen, image)
+    lines, bridges, gaps = _centrelines(image, lumen, medial)
+    step = max(min(STEP_MM, MAX_STEP_VOXELS * image.voxel_mm), MIN_STEP_VOXELS * image.voxel_mm)
+    lines, ends = finish_ends(centred(roughly_smoothed(lines, image, step), image, step), image)
+    lines, sections = measure(centred(lines, image, step), image)
+
+    lines, rows = lines.subset(vessel_branches(lines, sections, image))
+    crossed = lumen.find(image.cell(lines.points))
+    is_vessel = np.isin(medial.piece, medial.piece[medial.node_of_voxel[crossed[crossed < len(lumen)]]])
+    # In a mask or a surface, the user has already said that all of it is lumen.
+    index = lumen.index[is_vessel[medial.node_of_voxel]] if image.kind == "volume" else lumen.index
+    balls = Balls(medial.points[is_vessel], medial.radius[is_vessel])
+    return Tree(
+        image,
+        _with_bridges(index, bridges, image),
+        threshold,
+        balls,
+        lines,
+        sections.take(rows),
+        np.zeros(0, int),
+        ends,
+        gaps,
+        len(bridges),
+    )
+
+
+def _placed(tree: Tree, affine: np.ndarray) -> Tree:
+    move = affine @ tree.image.to_index
+    return replace(
+        tree,
+        image=tree.image.placed(affine),
+        balls=tree.balls._replace(points=transform(move, tree.balls.points)),
+        lines=replace(tree.lines, points=transform(move, tree.lines.points)),
+        sections=replace(tree.sections, axes=tree.sections.axes @ move[:3, :3].T),
+        gaps=tree.gaps._replace(ends=transform(move, tree.gaps.ends)),
+    )
+
+
+def _rooted(tree: Tree, given: Sequence[Sequence[float]]) -> Tree:
+    """With its branches widest first, and running away from the roots."""
+    lines, width = tree.lines, widths(tree.lines, tree.sections)
+    roots = find_roots(
+        lines, width, np.bincount(lines.branch, tree.sections.reliable * lines.step) > width, tree.ends, given
+    )
+    order = np.argsort(-width, kind="stable")
+    lines, rows = lines.subset(order, towards_root(lines, width, roots)[order])
+    return replace(tree, lines=lines, sections=tree.sections.take(rows), roots=roots)
 
 
 def measure_tree(
@@ -94,53 +189,16 @@ def measure_tree(
     threshold: float | None = None,
     roots: Sequence[Sequence[float]] = (),
 ) -> Tree:
-    """`scan` is in canonical order, on the host."""
+    """`scan` is on the host."""
     if not VOXEL_RANGE_MM[0] <= scan.spacing_mm.min() <= scan.spacing_mm.max() <= VOXEL_RANGE_MM[1]:
-        sizes = " x ".join(f"{size:.3g}" for size in scan.spacing_mm[::-1])
+        sizes = " x ".join(f"{size:.3g}" for size in scan.canonical().spacing_mm[::-1])
         raise RefusedError(
             f"the voxels are {sizes} mm, outside {VOXEL_RANGE_MM[0]} to {VOXEL_RANGE_MM[1]:g} mm. Check the "
             "header, or give --units."
         )
     image, lumen, used = segment(scan, kind, threshold, backend)
-    medial = medial_graph(lumen, image)
-    graph = Graph.of(medial, skeleton_edges(medial, image.voxel_mm), image.voxel_mm)
-    graph.simplify()
-    ridges, gaps = bridge_gaps(graph, image)
-    trim_ends(graph)
-    paths = [path for path in graph.paths if path.arc[-1] > 0]
-    if not paths:
-        raise RefusedError(NOT_VASCULAR.format("nothing in it is long and round like a vessel"))
-
-    rows, (names, nodes) = (
-        np.vstack([path.rows for path in paths]),
-        np.unique([path.ends for path in paths], return_inverse=True),
-    )
-    lines = Lines(rows[:, :3], rows[:, 3], np.cumsum([0, *(len(path.rows) for path in paths)]), nodes.reshape(-1, 2))
-    step = max(min(0.5, 1.7 * image.voxel_mm), 0.6 * image.voxel_mm)
-    lines, domes = finish_ends(centred(roughly_smoothed(lines, image, step), image, step), image)
-    lines = centred(lines, image, step)
-    sections = measure(lines, image)
-    kept = _vessel_branches(lines, sections, image)
-    index = lumen.index
-    if image.kind == "volume":
-        pieces = medial.piece[
-            np.concatenate(
-                [names[lines.nodes[kept].ravel()], [node for ridge in ridges for node in ridge.nodes]]
-            ).astype(int)
-        ]
-        index = index[np.isin(medial.piece, pieces)[medial.node_of_voxel]]
-    if ridges:
-        cells = np.rint(transform(image.to_index, np.vstack([ridge.points for ridge in ridges]))).astype(int)
-        index = np.sort(np.append(index, np.ravel_multi_index(tuple(cells.T), lumen.shape, mode="clip")))
-        index = index[np.diff(index, prepend=-1) != 0]  # np.unique hashes, which is far slower on a whole lumen.
-
-    lines, rows = lines.subset(kept)
-    sections = sections.take(rows)
-    width = widths(lines, sections)
-    found = find_roots(lines, width, np.bincount(lines.branch, sections.reliable) * step > width, domes, roots)
-    order = np.argsort(-width, kind="stable")
-    lines, rows = lines.subset(order, towards_root(lines, width, found)[order])
-    return Tree(image, index, used, medial, lines, sections.take(rows), found, domes, gaps, len(ridges))
+    tree = _measured(*filled(image.placed(grid_frame(image.affine)), lumen), used)
+    return _rooted(_placed(tree, image.affine), roots)
 
 
 def lumen_covered(tree: Tree) -> float:

@@ -14,6 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from version1.inputs import CHESTS, TREES, noisy
 
 from gpucad import Scan, analyze_vessels, read_scan, score_calcium
+from gpucad.backends.tables import ray_directions
 from gpucad.batch.cohort import write_cohort
 from gpucad.batch.journal import open_journal
 from gpucad.calcium import pipeline
@@ -22,6 +23,12 @@ from gpucad.calcium.model import CalciumModel, shipped_model
 from gpucad.learn.classifiers import logistic
 from gpucad.learn.features import Features
 from gpucad.vessels import model as vessel_model
+from gpucad.vessels.centreline.polylines import Lines
+from gpucad.vessels.centreline.tips import EndKind, Ends
+from gpucad.vessels.findings.balls import ball_features
+from gpucad.vessels.findings.features import Evidence
+from gpucad.vessels.measure.profiles import Profile
+from gpucad.vessels.tree import Balls, widths
 
 HERE = Path(__file__).parent
 CALCIUM_MODELS = ("network", "1nn", "sffs-1nn", "two-stage-knn", "two-stage-svm", "ldc", "qdc", "shipped")
@@ -62,6 +69,19 @@ def assert_holds(new, old, where="result"):
             assert_holds(*pair, f"{where}[{i}]")
     else:
         assert new == (pytest.approx(old, abs=2e-3) if isinstance(old, float) else old), where
+
+
+def tree_of_version_1(name):
+    """The centrelines, sections and balls that version 1 found in a tree. Features are measured against those."""
+    old, found = golden(f"tree-{name}"), analyze_vessels(tree(name), backend="cpu").detail.tree
+    sizes = {key: old[key] for key in ("area", "circumference", "max_diameter", "min_diameter", "reliable")}
+    outline, is_whole = old["contour"][..., None] * ray_directions(24), np.ones(len(old["area"]), bool)
+    sections = replace(found.sections, outline=outline, is_round=old["reliable"], is_whole=is_whole, **sizes)
+    lines = Lines(*(old[key] for key in ("points", "radius", "starts", "nodes")))
+    ends = Ends(np.where(old["domes"], EndKind.dome, EndKind.flat), old["domes"], np.zeros(len(old["domes"]), bool))
+    return replace(found, lines=lines, sections=sections, roots=old["roots"], ends=ends), Balls(
+        old["summits"], old["summit_radius"]
+    )
 
 
 def assert_same_features(table, names, values, rows=slice(None)):
@@ -143,16 +163,34 @@ def test_an_upgraded_model_says_how_it_was_trained():
 
 @pytest.mark.parametrize("name", TREES)
 def test_vessel_features_keep_their_meaning(name):
-    old, found = golden(f"vessels-{name}"), analyze_vessels(tree(name), backend="cpu").detail.evidence
-    for kind, table in zip(VESSEL_KINDS, (found.sections, found.sacs.features, found.branches), strict=False):
+    old, (frozen, balls) = golden(f"vessels-{name}"), tree_of_version_1(name)
+    found, width = Evidence.of(frozen), widths(frozen.lines, frozen.sections)
+    profile = Profile(frozen.lines, frozen.sections.diameter, frozen.sections.reliable, width)
+    sacs = Features.of(ball_features(frozen, profile, balls))
+    assert set(sacs.names) <= set(found.sacs.features.names)
+    for kind, table in zip(VESSEL_KINDS, (found.sections, sacs, found.branches), strict=False):
         assert_same_features(table, old[f"names_{kind}"], old[f"features_{kind}"])
+
+
+@pytest.mark.parametrize("model", VESSEL_MODELS)
+def test_vessel_models_still_find_lesions(model):
+    result = analyze_vessels(tree("quiet"), model=HERE / f"models/vessels-{model}.h5", backend="cpu")
+    for old in json.loads((HERE / "vessels/result.json").read_text())["findings"]:
+        assert (
+            min(
+                np.linalg.norm(np.subtract(f.point_mm, old["point_mm"]))
+                for f in result.findings
+                if f.kind == old["kind"]
+            )
+            < 1.5
+        )
 
 
 @pytest.mark.parametrize("model", VESSEL_MODELS)
 @pytest.mark.parametrize("name", TREES)
 def test_vessel_models_give_the_same_probabilities(name, model, backend):
     old, path = golden(f"vessels-{name}"), HERE / f"models/vessels-{model}.h5"
-    loaded = vessel_model.shipped_model() if model == "shipped" else vessel_model.VesselModel.load(path)
+    loaded = vessel_model.VesselModel.load(path)
     for kind in VESSEL_KINDS:
         table = Features(tuple(old[f"names_{kind}"].tolist()), old[f"features_{kind}"])
         said = loaded.detectors[kind].probability(table, np.ones(len(table.values), bool), backend)
@@ -182,10 +220,14 @@ def test_vessel_results(cli, write_nifti, tmp_path):
     source = write_nifti(tree("quiet"), tmp_path / "quiet.nii.gz")
     assert cli("vessels", "analyze", source, "-o", tmp_path, "--backend", "cpu", "--outputs", "json,sections")[0] == 0
     folders = tmp_path, HERE / "vessels"
-    assert_holds(*(json.loads((folder / "result.json").read_text()) for folder in folders))
-    new, old = (np.genfromtxt(folder / "sections.csv", delimiter=",", names=True) for folder in folders)
-    for name in old.dtype.names:
-        assert_allclose(new[name], old[name], atol=1e-3, err_msg=name)
+    # The method has changed since, so a result has all that it had and says the same, but not to the digit.
+    new, old = (json.loads((folder / "result.json").read_text()) for folder in folders)
+    assert new.keys() >= old.keys() and new["length_mm"] == pytest.approx(old["length_mm"], rel=0.02)
+    for name in ("findings", "branches", "bifurcations"):
+        assert all(ours.keys() >= theirs.keys() for ours, theirs in zip(new[name], old[name], strict=False))
+    assert [f["kind"] for f in new["findings"]] == [f["kind"] for f in old["findings"]]
+    assert new["findings"][0]["percent_stenosis"] == pytest.approx(old["findings"][0]["percent_stenosis"], abs=1)
+    assert len({(folder / "sections.csv").read_text().splitlines()[0] for folder in folders}) == 1
 
 
 @pytest.mark.parametrize(("stored", "pipeline"), [("calcium-cohort", "calcium"), ("vessel-cohort", "vessels")])

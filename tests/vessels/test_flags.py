@@ -29,8 +29,8 @@ def flags(result):
 )
 def test_only_a_finding_of_weight_that_is_in_doubt_is_uncertain(percent, sureness, expected):
     detectors = shipped_model().detectors
-    hesitant = replace(detectors["stenosis"], sigmoid=tuple(sureness * each for each in detectors["stenosis"].sigmoid))
-    model = replace(shipped_model(), detectors=detectors | {"stenosis": hesitant})
+    hesitant = replace(detectors["throat"], sigmoid=tuple(sureness * each for each in detectors["throat"].sigmoid))
+    model = replace(shipped_model(), detectors=detectors | {"throat": hesitant})
     result = analyze_vessels(stenosis(percent), model=model, backend="cpu")
     assert ([finding.kind for finding in result.findings], flags(result)) == (["stenosis"], expected)
 

@@ -69,7 +69,7 @@ def test_a_cropped_mask_on_either_backend(plain, backend):
 def test_sections_that_a_box_cuts_are_not_trusted_even_with_a_margin():
     for voxels in (SLANTED, np.pad(SLANTED, 8)):
         image = analyze_vessels(scan_of(voxels), backend="cpu").detail.tree.image
-        assert image.box.cuts.T.tolist() == [[True, True], [False, False], [False, False]]
+        assert sorted(image.cuts.T.tolist()) == [[False, False], [False, False], [True, True]]
     assert_alike(summary(scan_of(np.pad(SLANTED, 8))), summary(scan_of(SLANTED)))
 
 

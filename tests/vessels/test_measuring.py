@@ -94,7 +94,7 @@ def test_a_ring_keeps_its_loop():
 
 @pytest.mark.parametrize("apart", [2.6, 3.0])
 @pytest.mark.parametrize("how", ["kissing", "crossing", "alongside"])
-def test_touching_vessels_make_no_stenosis(how, apart):
+def test_touching_vessels_make_no_finding(how, apart):
     first = curved(44, 3, bend_mm=40, pitch=0)
     moved = {
         "kissing": first.points * [1, -1, 1],
@@ -104,8 +104,7 @@ def test_touching_vessels_make_no_stenosis(how, apart):
     _, result = analysed(
         [first, replace(first, points=moved + np.roll([0, apart, 0], how == "alongside"))], (0.4, 0.4, 0.4)
     )
-    # Vessels fused along their length can pass for a sac, as the model card says.
-    assert {finding.kind for finding in result.findings} <= ({"aneurysm"} if how == "alongside" else set())
+    assert result.findings == []
 
 
 @pytest.mark.parametrize("touching", [False, True])

@@ -1,15 +1,18 @@
 """The skeleton as branches between junctions, with spurs and mere contacts taken out."""
 
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 
-from gpucad.geometry import arc_lengths, norm, unit
+from gpucad.geometry import arc_lengths, interpolate, norm, unit
 from gpucad.vessels.centreline.skeleton import Medial
 
 SPUR_RADII = 1.7
+BOX_MARGIN_MM = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -27,6 +30,12 @@ class Path:
     def reversed(self) -> "Path":
         return Path((self.ends[1], self.ends[0]), self.rows[::-1])
 
+    @cached_property
+    def box(self) -> list[float]:
+        """The least x, y and z, and then the greatest, of the lumen round it."""
+        margin = 2 * self.rows[:, 3].max() + BOX_MARGIN_MM
+        return [*(self.rows[:, :3].min(axis=0) - margin).tolist(), *(self.rows[:, :3].max(axis=0) + margin).tolist()]
+
     def starting_at(self, node: int) -> "Path":
         return self if self.ends[0] == node else self.reversed
 
@@ -37,11 +46,20 @@ class Path:
         return unit(self.rows[min(int(np.searchsorted(self.arc, reach_mm)), len(self.arc) - 1), :3] - self.rows[0, :3])
 
 
+def along(paths: Sequence[Path], distances_mm: np.ndarray) -> np.ndarray:
+    """Rows at [paths, ...] distances from each path's start, held within it."""
+    lengths = np.array([path.arc[-1] for path in paths]).reshape(-1, *[1] * (distances_mm.ndim - 1))
+    starts = np.cumsum(lengths + 1, axis=0) - lengths - 1
+    knots = np.concatenate([path.arc + start for path, start in zip(paths, starts.ravel(), strict=True)])
+    return interpolate(starts + np.minimum(distances_mm, lengths), knots, np.vstack([path.rows for path in paths]))
+
+
 class Graph:
     def __init__(self, voxel_mm: float) -> None:
         self.voxel_mm = voxel_mm
         self.at: dict[int, list[Path]] = defaultdict(list)
         """The paths at each node. A ring is there twice."""
+        self._new_nodes = count(-1, -1)
 
     @classmethod
     def of(cls, medial: Medial, edges: np.ndarray, voxel_mm: float) -> "Graph":
@@ -82,6 +100,23 @@ class Graph:
                 for path in list(self.at[node]):
                     self.remove(path)
                 self.add(Path((first.ends[1], second.ends[1]), np.vstack([first.rows[:0:-1], second.rows])))
+
+    def split(self, path: Path, at_mm: float) -> int:
+        """Cut a path in two at a new node."""
+        node, row, cut = next(self._new_nodes), along([path], np.array([at_mm])), int(path.arc.searchsorted(at_mm))
+        self.remove(path)
+        self.add(Path((path.ends[0], node), np.vstack([path.rows[: max(cut, 1)], row])))
+        self.add(Path((node, path.ends[1]), np.vstack([row, path.rows[cut:]])))
+        return node
+
+    def near(self, point: np.ndarray) -> list[Path]:
+        """The paths whose boxes hold a point."""
+        x, y, z = point.tolist()
+        return [
+            p
+            for p in self.paths
+            if p.box[0] <= x <= p.box[3] and p.box[1] <= y <= p.box[4] and p.box[2] <= z <= p.box[5]
+        ]
 
     def _overhang(self, path: Path) -> float:
         """How far a free-ended path reaches past what it would need to be a vessel; negative for a spur."""

@@ -56,8 +56,23 @@ class Lines:
         return self.s[self.ends[:, 1]]
 
     @cached_property
+    def step(self) -> np.ndarray:
+        """The spacing of each point's branch."""
+        return (self.length / (np.diff(self.starts) - 1))[self.branch]
+
+    @cached_property
     def from_ends(self) -> np.ndarray:
         return np.stack([self.s, self.length[self.branch] - self.s], axis=1)
+
+    @cached_property
+    def to_tip(self) -> np.ndarray:
+        """Distance to a free end of its own branch, or infinity."""
+        return np.asarray(np.where(self.degree[self.branch] == 1, self.from_ends, np.inf).min(axis=1))
+
+    @cached_property
+    def in_junction(self) -> np.ndarray:
+        reach = self.radius[self.ends][self.branch] + 0.5 * self.radius[:, None]
+        return np.asarray(np.any((self.degree[self.branch] > 2) & (self.from_ends < reach), axis=1))
 
     def shifted(self, by: np.ndarray | int) -> np.ndarray:
         """The point that many places along, held within its branch."""
@@ -79,9 +94,9 @@ class Lines:
 
     def smoothed(self, targets: np.ndarray, weight: np.ndarray, reach_mm: np.ndarray) -> "Lines":
         """Points near `targets` with small third differences: a penalty that leaves bends as long as they are."""
-        count, step = len(weight), (self.length / (np.diff(self.starts) - 1))[self.branch]
+        count = len(weight)
         within = self.branch[3:] == self.branch[:-3]
-        stiffness = (reach_mm / step).clip(0.3, 12)[1:-2] ** 6 * within
+        stiffness = (reach_mm / self.step).clip(0.3, 12)[1:-2] ** 6 * within
         weight, joined = weight.copy(), self.ends[self.degree > 1]
         weight[joined] = 1e4
         targets = targets.copy()

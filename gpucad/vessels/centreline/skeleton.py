@@ -26,6 +26,8 @@ class Medial:
     points: np.ndarray
     radius: np.ndarray
     node_of_voxel: np.ndarray
+    radius_of_voxel: np.ndarray
+    """With one more, of less than 0, for any voxel outside the lumen."""
     edges: np.ndarray  # [2, edges]
     cost: np.ndarray
     piece: np.ndarray
@@ -61,9 +63,9 @@ def medial_graph(lumen: Voxels, image: Image) -> Medial:
     crossings = np.sort(np.concatenate(keys))
     crossings = crossings[np.diff(crossings >> 12, append=-1) != 0]
     edges, neck = np.array(np.divmod(crossings >> 12, nodes), np.int32), (crossings & 4095) * (radius.max() / 4095)
-    points, radius = image.position(lumen.index[is_medial]), radius[:-1][is_medial].astype(np.float64)
-    cost = norm(points[edges[0]] - points[edges[1]]) * (1 / radius[edges[0]] + 1 / radius[edges[1]] + 2 / neck) / 4
-    return Medial(points, radius, node[:-1], edges, cost, components(nodes, *edges)[1])
+    points, own = image.position(lumen.index[is_medial]), radius[:-1][is_medial].astype(np.float64)
+    cost = norm(points[edges[0]] - points[edges[1]]) * (1 / own[edges[0]] + 1 / own[edges[1]] + 2 / neck) / 4
+    return Medial(points, own, node[:-1], radius, edges, cost, components(nodes, *edges)[1])
 
 
 def _summed_to_root(parent: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, list[np.ndarray]]:
@@ -135,16 +137,20 @@ def _closures(medial: Medial, matrix: csr_array, parent: np.ndarray, voxel_mm: f
     # Where two paths' tips meet, a vessel was cut by the search itself. Those closures come first.
     is_tip = np.bincount(parent[parent >= 0], minlength=len(parent)) == 0
     which = which[np.lexsort((total[which], -is_tip[ends[:, which]].sum(axis=0)))]
-    edges = []
-    while len(which):
-        first, (a, b) = which[0], ends[:, which[0]]
+    pairs = points[ends[:, which]]  # [2, candidates, 3]
+    search, is_free, edges = KDTree(pairs.mean(axis=0)), np.ones(len(which), bool), []
+    for i, first in enumerate(which.tolist()):
+        if not is_free[i]:
+            continue
         edges.append(tuple(medial.edges[:, first].tolist()))
         for node in edges[-1]:
             while back[node] >= 0:
                 edges.append((node, node := int(back[node])))
-        others, reach = points[ends[:, which]], 2 * (radius[a] + radius[b] + 2 * voxel_mm)
-        to_a, to_b = norm(others - points[a]), norm(others - points[b])
-        which = which[np.minimum(np.maximum(to_a[0], to_b[1]), np.maximum(to_a[1], to_b[0])) > reach]
+        # Others that join the same two places close the same loop.
+        reach = 2 * (radius[ends[:, first]].sum() + 2 * voxel_mm)
+        near = np.array(search.query_ball_point(pairs[:, i].mean(axis=0), reach))
+        same, crossed = (norm(pairs[:, near] - own[:, None]).max(axis=0) for own in (pairs[:, i], pairs[::-1, i]))
+        is_free[near[np.minimum(same, crossed) <= reach]] = False
     return edges
 
 

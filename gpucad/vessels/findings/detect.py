@@ -1,184 +1,142 @@
-"""From the classifiers' opinions to findings."""
+"""From the classifiers' opinions to findings: aneurysms first, since no healthy reference may lie in one."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.geometry import norm
-from gpucad.results import millimetres
+from gpucad.learn.features import Features
 from gpucad.vessels.findings.features import Evidence
-from gpucad.vessels.findings.grading import grade
-from gpucad.vessels.model import VesselModel
-from gpucad.vessels.tree import Tree
+from gpucad.vessels.findings.finding import FUSIFORM, SACCULAR, Finding
+from gpucad.vessels.findings.throats import find_throats, least_diameter
+from gpucad.vessels.model import VesselModel, shipped_model
 
-KINDS = ("stenosis", "occlusion", "aneurysm", "long_narrowing", "long_widening")
-MIN_PERCENT = 24.0
-MIN_DIAMETER_MM, MIN_DIAMETER_VOXELS = 1.4, 2.8
-"""A thinner vessel is measured, but gives no finding."""
-NEAR = 4
-"""The throat is looked for this many sections from the narrowest that the SVM picks."""
-MIN_LONG_MM = 6.0
-
-
-@dataclass(frozen=True)
-class Finding:
-    kind: str
-    point_mm: list[float]
-    probability: float
-    branch: int
-    figures: dict[str, float] = field(default_factory=dict)
-    """What this kind adds, under the names of result.json."""
-    section: int = 0
-    """Its row of sections.csv."""
-
-    def to_json(self) -> dict[str, Any]:
-        return {
-            "kind": self.kind,
-            "point_mm": self.point_mm,
-            "probability": self.probability,
-            "branch": self.branch,
-            "section": self.section,
-            **self.figures,
-        }
+SAME_SAC_RADII, SAME_SAC_MM = 1.3, 1.0
+"""Two balls are in one sac if they are within so many of their summed radii, and this much more."""
+NECK_RADII, NECK_MM = 1.3, 1.0
+"""Sections so near to a sac's middle are of the sac or its neck."""
+MAY_BE_FUSIFORM = 0.2
+"""What passes for a sac, but has this probability of being a spindle, is measured as one."""
+MILD_PERCENT, MILD_CUT = 37.0, 0.4
+"""Missing a milder stenosis costs little more than a false alarm does."""
+MIN_LONG_MM, MIN_LONG_WIDTHS = 6.0, 1.5
+LONG_KINDS = {"long_narrowing": 1.6, "long_widening": 0.6}
+"""With the size that such a branch would usually have if it were healthy, against its own."""
 
 
 @dataclass(frozen=True)
-class Opinions:
+class Judgement:
+    findings: list[Finding]
+    near_misses: list[Finding]
+    """Aneurysms and stenoses under the model's cuts, down to the share of those that was asked for."""
     sections: np.ndarray
-    sacs: np.ndarray
-    long_narrowing: np.ndarray
-    long_widening: np.ndarray
-
-
-def _least_diameter(evidence: Evidence) -> float:
-    return max(MIN_DIAMETER_MM, MIN_DIAMETER_VOXELS * evidence.voxel_mm)
+    """The probability that each reliable section is stenotic, and 0 for the others."""
 
 
 def judged_branches(evidence: Evidence) -> np.ndarray:
     beside_junction = (evidence.branches["has_parent"] + evidence.branches["has_children"]) > 0
-    return beside_junction & (evidence.profile.lines.length > np.maximum(MIN_LONG_MM, 1.5 * evidence.profile.width))
+    return beside_junction & (evidence.lines.length > np.maximum(MIN_LONG_MM, MIN_LONG_WIDTHS * evidence.branch_width))
 
 
-def opinions(evidence: Evidence, model: VesselModel, backend: Backend) -> Opinions:
-    detectors, branches = model.detectors, judged_branches(evidence)
-    return Opinions(
-        detectors["stenosis"].probability(evidence.sections, evidence.profile.reliable, backend),
-        detectors["aneurysm"].probability(evidence.sacs.features, np.ones(len(evidence.sacs.radius), bool), backend),
-        *(
-            detectors[kind].probability(evidence.branches, branches, backend)
-            for kind in ("long_narrowing", "long_widening")
-        ),
-    )
+def _likeliest_first(probability: np.ndarray, least: float) -> list[int]:
+    return list(np.argsort(-probability, kind="stable")[: np.sum(probability >= least)].tolist())
 
 
-def _at(
-    evidence: Evidence,
-    kind: str,
-    row: int,
-    probability: float,
-    figures: dict[str, float],
-    point: np.ndarray | None = None,
-) -> Finding:
-    lines = evidence.profile.lines
-    place = millimetres(lines.points[row] if point is None else point)
-    return Finding(
-        kind,
-        place,
-        round(float(probability), 4),
-        int(lines.branch[row]),
-        {k: round(float(v), 3) for k, v in figures.items()},
-        int(row),
-    )
+class _Judge:
+    def __init__(self, evidence: Evidence, model: VesselModel, backend: Backend, share_of_cuts: float) -> None:
+        self.evidence, self.model, self.backend, self.share = evidence, model, backend, share_of_cuts
+        self.findings: list[Finding] = []
+        self.near_misses: list[Finding] = []
+        self.in_aneurysm = np.zeros(len(evidence.blur_mm), bool)
 
+    def opinion(self, name: str, features: Features, rows: np.ndarray | None = None) -> tuple[np.ndarray, float]:
+        """A detector's probabilities and its cut. A model of release 0.2 or earlier has none for fusiform aneurysms."""
+        model = self.model if name in self.model.detectors else shipped_model()
+        rows = np.ones(len(features.values), bool) if rows is None else rows
+        return model.detectors[name].probability(features, rows, self.backend), model.cut(name)
 
-def _aneurysms(evidence: Evidence, probability: np.ndarray, cut: float) -> Iterator[Finding]:
-    sacs, open_ = evidence.sacs, probability >= cut
-    for first in np.argsort(-probability, kind="stable")[: open_.sum()]:
-        if open_[first]:
-            same = open_ & (norm(sacs.points - sacs.points[first]) < 1.5 * (sacs.radius + sacs.radius[first]) + 1)
+    def is_found(self, finding: Finding, probability: float, cut: float) -> bool:
+        (self.findings if probability >= cut else self.near_misses).append(finding)
+        return probability >= cut
+
+    def _fusiform(self, i: int, probability: float, cut: float) -> None:
+        spindles, row = self.evidence.spindles, int(self.evidence.spindles.rows[i])
+        figures = {name: column[i] for name, column in spindles.figures.items()}
+        finding = Finding.at(self.evidence.lines, row, "aneurysm", probability, figures, shape=FUSIFORM)
+        if not self.in_aneurysm[row] and self.is_found(finding, probability, cut):
+            self.in_aneurysm[self.evidence.routes.stretch(row, spindles.reach_mm[:, i])] = True
+
+    def fusiform_aneurysms(self) -> np.ndarray:
+        """Gives each spindle's probability."""
+        probability, cut = self.opinion("fusiform", self.evidence.spindles.features)
+        for i in _likeliest_first(probability, self.share * cut):
+            self._fusiform(i, probability[i], cut)
+        return probability
+
+    def sacs(self, by_spindle: np.ndarray) -> None:
+        """Each with the size of its ball, until `outlined` measures it."""
+        sacs, lines = self.evidence.sacs, self.evidence.lines
+        probability, cut = self.opinion("aneurysm", sacs.features)
+        in_section = norm(sacs.points - lines.points[sacs.nearest]) < self.evidence.routes.widest[sacs.nearest] / 2
+        is_free = np.ones(len(probability), bool)
+        for first in _likeliest_first(probability, self.share * cut):
+            is_free &= ~(in_section & self.in_aneurysm[sacs.nearest])
+            if not is_free[first]:
+                continue
+            apart = norm(sacs.points - sacs.points[first])
+            same = is_free & (apart < SAME_SAC_RADII * (sacs.radius + sacs.radius[first]) + SAME_SAC_MM)
             middle = np.flatnonzero(same)[(sacs.radius * probability)[same].argmax()]
-            open_ &= ~same & (norm(sacs.points - sacs.points[middle]) > sacs.size_mm[middle])
-            yield _at(
-                evidence,
-                "aneurysm",
-                sacs.nearest[middle],
-                probability[first],
-                {"size_mm": sacs.size_mm[middle]},
-                sacs.points[middle],
-            )
+            point, radius, row = sacs.points[middle], sacs.radius[middle], sacs.nearest[middle]
+            is_free &= ~same & (norm(sacs.points - point) > 2 * radius)
+            sac = Finding.at(lines, row, "aneurysm", probability[first], {"size_mm": 2 * radius}, point, shape=SACCULAR)
+            is_spindle = (by_spindle > MAY_BE_FUSIFORM) & (norm(lines.points[self.evidence.spindles.rows] - point) < radius)
+            if is_spindle.any():
+                self._fusiform(int(is_spindle.argmax()), probability[first], cut)
+            elif self.is_found(sac, probability[first], cut):
+                self.in_aneurysm |= norm(lines.points - point) < NECK_RADII * radius + NECK_MM
 
-
-def _stenoses(evidence: Evidence, probability: np.ndarray, cut: float, aneurysms: list[Finding]) -> Iterator[Finding]:
-    profile, open_ = evidence.profile, probability >= cut
-    for sac in aneurysms:  # A sac's neck is narrower than the sac, and is no stenosis.
-        open_ &= norm(profile.lines.points - sac.point_mm) > 0.5 * sac.figures["size_mm"] + 1.5
-    candidates = np.flatnonzero(open_)
-    for first in candidates[np.argsort(profile.diameter[candidates], kind="stable")].tolist():
-        if not open_[first]:
-            continue
-        near = profile.lines.ends[profile.lines.branch[first]].clip(first - NEAR, first + NEAR)
-        throat = int(near[0] + profile.even[near[0] : near[1] + 1].argmin())
-        open_[first] = False
-        found = grade(profile, throat, float(evidence.blur_mm[throat]), _least_diameter(evidence))
-        open_[found.rows] = False
-        percent = found.percent(found.reference_diameter_mm)
-        if percent >= MIN_PERCENT and found.reference_diameter_mm >= _least_diameter(evidence):
-            figures = {
-                "percent_stenosis": percent,
-                "min_diameter_mm": found.min_diameter_mm,
-                "reference_diameter_mm": found.reference_diameter_mm,
-                "length_mm": found.length_mm,
-                "percent_wasid": found.percent(found.proximal_mm),
-                "percent_nascet": found.percent(found.distal_mm),
-            }
-            yield _at(evidence, "stenosis", throat, max(probability[first], probability[found.rows].max()), figures)
-
-
-def _long_changes(evidence: Evidence, said: Opinions, cut: float, others: list[Finding]) -> Iterator[Finding]:
-    """A branch that is too wide makes its neighbours look too narrow, so each junction yields its
-    likeliest culprit only.
-    """
-    lines, both = evidence.profile.lines, np.array([said.long_narrowing, said.long_widening])
-    explained = {int(node) for finding in others for node in lines.nodes[finding.branch]}
-    for branch in np.argsort(-both.max(axis=0), kind="stable").tolist():
-        side, nodes = int(both[:, branch].argmax()), set(lines.nodes[branch].tolist())
-        if both[side, branch] < cut:
-            return
-        healthy = evidence.branch_diameter[branch] * (0.6 if side else 1.6)
-        if not nodes & explained and healthy >= _least_diameter(evidence):
-            explained |= nodes
-            figures = {"mean_diameter_mm": evidence.branch_diameter[branch], "length_mm": lines.length[branch]}
-            yield _at(evidence, KINDS[3 + side], lines.ends[branch].sum() // 2, both[side, branch], figures)
-
-
-def classified_findings(evidence: Evidence, said: Opinions, cut: float = 0.5) -> list[Finding]:
-    aneurysms = list(_aneurysms(evidence, said.sacs, cut))
-    focal = [*_stenoses(evidence, said.sections, cut, [sac for sac in aneurysms if sac.probability >= 0.9]), *aneurysms]
-    return [*focal, *_long_changes(evidence, said, cut, focal)]
-
-
-def occlusions(tree: Tree, evidence: Evidence) -> Iterator[Finding]:
-    """A vessel that stops and resumes in line. Its probability is a score of that alignment, and is not calibrated."""
-    lines = tree.lines
-    tips = lines.ends[lines.degree == 1]
-    for gap in tree.gaps if len(tips) else ():
-        apart = norm(lines.points[tips] - np.array([end.point for end in gap.ends])[:, None])
-        a, b = tips[apart.argmin(axis=1)]
-        width = evidence.profile.width[lines.branch[[a, b]]]
-        is_present = (
-            np.all(apart.min(axis=1) < 2 * width + 2) and lines.length[lines.branch[[a, b]]].min() > 1.5 * width.min()
+    def stenoses(self, by_section: np.ndarray, section_cut: float) -> None:
+        """A model with no detector of whole lesions judges each by its likeliest section, as Mualla et al. do."""
+        lines, throats = (
+            self.evidence.lines,
+            find_throats(self.evidence.routes, self.evidence.blur_mm, self.in_aneurysm),
         )
-        is_cut = tree.image.room(lines.points[[a, b]]).min() < tree.image.voxel_mm
-        if gap.fit >= 0.75 and is_present and not is_cut and width.min() >= 1.2 * _least_diameter(evidence):
-            figures = {"length_mm": norm(lines.points[a] - lines.points[b]), "reference_diameter_mm": width.mean()}
-            yield _at(
-                evidence,
-                "occlusion",
-                a if width[0] >= width[1] else b,
-                gap.fit,
-                figures,
-                lines.points[[a, b]].mean(axis=0),
-            )
+        probability, cuts = by_section[throats.core].max(axis=1), np.full(len(throats.rows), section_cut)
+        if "throat" in self.model.detectors:
+            probability, cut = self.opinion("throat", throats.features)
+            cuts = np.where(throats.figures["percent_stenosis"] < MILD_PERCENT, max(cut, MILD_CUT), cut)
+        is_taken = np.zeros(len(by_section), bool)
+        for i in np.argsort(throats.figures["min_diameter_mm"], kind="stable"):
+            if probability[i] >= self.share * cuts[i] and not is_taken[throats.rows[i]]:
+                figures = {name: column[i] for name, column in throats.figures.items()}
+                found = Finding.at(lines, throats.rows[i], "stenosis", probability[i], figures)
+                found = replace(found, is_measured=bool(throats.is_measured[i]))
+                is_taken[throats.core[i]] |= self.is_found(found, probability[i], cuts[i])
+
+    def _long_changes(self) -> Iterator[tuple[float, int, str]]:
+        evidence, judged = self.evidence, judged_branches(self.evidence)
+        for kind, healthy in LONG_KINDS.items():
+            probability, cut = self.opinion(kind, evidence.branches, judged)
+            is_wide = healthy * np.nan_to_num(evidence.branch_diameter) >= least_diameter(evidence.routes.voxel_mm)
+            yield from ((probability[branch], branch, kind) for branch in _likeliest_first(probability * is_wide, cut))
+
+    def long_changes(self) -> None:
+        """A branch that is too wide makes its neighbours look too narrow, so a junction yields one culprit only."""
+        lines = self.evidence.lines
+        explained = {int(node) for finding in self.findings for node in lines.nodes[finding.branch]}
+        for probability, branch, kind in sorted(self._long_changes(), reverse=True):
+            if explained.isdisjoint(nodes := lines.nodes[branch].tolist()):
+                explained.update(nodes)
+                figures = {"mean_diameter_mm": self.evidence.branch_diameter[branch], "length_mm": lines.length[branch]}
+                self.findings.append(Finding.at(lines, lines.ends[branch].sum() // 2, kind, probability, figures))
+
+
+def judge(evidence: Evidence, model: VesselModel, backend: Backend, share_of_cuts: float = 1.0) -> Judgement:
+    one = _Judge(evidence, model, backend, share_of_cuts)
+    by_section, section_cut = one.opinion("stenosis", evidence.sections, evidence.routes.reliable)
+    one.sacs(one.fusiform_aneurysms())
+    one.stenoses(by_section, section_cut)
+    one.long_changes()
+    return Judgement(one.findings, one.near_misses, by_section)

@@ -1,6 +1,8 @@
 """Everything that the classifiers judge, as plain arrays. Analysis and training both start here."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any
 
 import numpy as np
 
@@ -8,56 +10,61 @@ from gpucad.learn.features import Features
 from gpucad.learn.store import Stored
 from gpucad.vessels.centreline.polylines import Lines
 from gpucad.vessels.findings.sacs import Sacs, find_sacs
+from gpucad.vessels.findings.spindles import Spindles, find_spindles
 from gpucad.vessels.measure.junctions import branch_features, junctions_of
 from gpucad.vessels.measure.profiles import Profile, section_features
+from gpucad.vessels.measure.routes import Routes
 from gpucad.vessels.tree import Tree, widths
 
-SAMPLING_BLUR = 0.5
-"""In voxels: what a voxel's own extent and linear interpolation add up to."""
+
+def _fields(record: Any) -> Stored:
+    return {field.name: getattr(record, field.name) for field in fields(record)}
 
 
 @dataclass(frozen=True)
 class Evidence:
-    profile: Profile
-    sections: Features
+    routes: Routes
     blur_mm: np.ndarray
     """Along the vessel, at each section."""
-    voxel_mm: float
+    off_axis_mm: np.ndarray
+    """From each section's middle to the healthy tube's."""
+    sections: Features
     sacs: Sacs
+    branch_width: np.ndarray
     branch_diameter: np.ndarray
+    """NaN where a branch has no reliable section."""
     branches: Features
 
     @classmethod
     def of(cls, tree: Tree) -> "Evidence":
-        lines, image, width = tree.lines, tree.image, widths(tree.lines, tree.sections)
+        lines, width, diameter = tree.lines, widths(tree.lines, tree.sections), tree.diameters[:, 2]
         profile = Profile(lines, tree.sections.diameter, tree.sections.reliable, width)
-        seen = tree.sections.blur_mm[np.isfinite(tree.sections.blur_mm)] / image.voxel_mm
-        blur = SAMPLING_BLUR if image.kind != "volume" else float(np.percentile(seen, 30)) if len(seen) else 0.9
-        along = np.linalg.norm(lines.tangents @ image.to_index[:3, :3].T * image.spacing_mm**2, axis=1)
-        diameter = tree.diameters[:, 2]
-        return cls(
-            profile,
-            section_features(profile, tree.sections, image.voxel_mm),
-            np.clip(blur, SAMPLING_BLUR, 2) * along,
-            image.voxel_mm,
-            find_sacs(tree, profile),
-            diameter,
-            branch_features(junctions_of(lines, width), diameter, lines.length),
-        )
+        sections = section_features(profile, tree.sections, tree.image.voxel_mm)
+        branches = branch_features(junctions_of(lines, width), diameter, lines.length)
+        return cls(tree.routes, tree.blur_mm, tree.tubes.off_axis_mm(tree.routes), sections, find_sacs(tree, profile), width, diameter, branches)
+
+    @property
+    def lines(self) -> Lines:
+        return self.routes.lines
+
+    @cached_property
+    def spindles(self) -> Spindles:
+        return find_spindles(self.routes, self.off_axis_mm)
 
     def to_stored(self) -> Stored:
-        lines = {name: getattr(self.profile.lines, name) for name in ("points", "radius", "starts", "nodes")}
-        profile = {name: getattr(self.profile, name) for name in ("diameter", "reliable", "width")}
-        tables = {
+        return _fields(self) | {
+            "routes": _fields(self.routes) | {"lines": _fields(self.lines)},
             "sections": self.sections.to_stored(),
             "branches": self.branches.to_stored(),
-            "sacs": vars(self.sacs) | {"features": self.sacs.features.to_stored()},
+            "sacs": _fields(self.sacs) | {"features": self.sacs.features.to_stored()},
         }
-        return vars(self) | tables | {"profile": profile | {"lines": lines}}
 
     @classmethod
     def from_stored(cls, stored: Stored) -> "Evidence":
-        profile = Profile(**stored["profile"] | {"lines": Lines(**stored["profile"]["lines"])})
+        routes = Routes(**stored["routes"] | {"lines": Lines(**stored["routes"]["lines"])})
         sacs = Sacs(**stored["sacs"] | {"features": Features.from_stored(stored["sacs"]["features"])})
-        sections, branches = (Features.from_stored(stored[name]) for name in ("sections", "branches"))
-        return cls(profile, sections, stored["blur_mm"], stored["voxel_mm"], sacs, stored["branch_diameter"], branches)
+        tables: Stored = {name: Features.from_stored(stored[name]) for name in ("sections", "branches")}
+        tables |= {"routes": routes, "sacs": sacs}
+        from gpucad.vessels.measure.tubes import Tubes  # TEMP
+        tables["off_axis_mm"] = Tubes.of(routes).off_axis_mm(routes)  # TEMP
+        return cls(**stored | tables)

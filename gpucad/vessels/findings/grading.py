@@ -1,114 +1,130 @@
-"""How severe a stenosis is."""
+"""How severe a narrowing is: its measured throat, against the healthy vessel on each side."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-from gpucad.vessels.measure.profiles import Profile
+from gpucad.geometry import norm, quantile
+from gpucad.vessels.measure.routes import Routes, Walk
 
+SAMPLES, REACH_WIDTHS, MIN_REACH_MM = 64, 9.0, 28.0
+"""A side is followed this far, which is past a long plaque or the widening after a throat."""
 RECOVERED = 0.92
-MAX_TAPER = 1.25
-"""Sides that differ by more are not one healthy taper, and the narrower is believed."""
+"""A lesion's shoulder is where the vessel has regained this share of what it lost."""
+HEALTHY_WIDTHS, HEALTHY_FROM = 4.0, 0.85
+"""The healthy stretch is at most this long, and leaves out what is under this share of its level."""
+LEVEL_WITHIN, SURE_WIDTHS, SURE_RISE = 0.12, 1.5, 0.15
+"""A side is fully believed once it holds its level for so many widths, at so much more than the throat."""
+ACROSS_JUNCTION, ACROSS_TRUST = 0.8, 0.08
+"""With no stretch of its own, a side has what lies past its junction, less a usual step in calibre."""
+MAX_TAPER, DOUBTED_TAPER = 1.12, 0.6
+"""The reference is at most this much wider than the narrower side, and more as far as that side is doubted."""
+WIDENED = 1.12
+"""The jet from a throat widens the vessel after it. A side that is this much over the other may be so widened."""
+CORE = 0.03
+"""The throat is every section within this share of the reference of the narrowest."""
 
 
 @dataclass(frozen=True)
-class Grade:
-    throat: int
-    rows: np.ndarray
-    """The points from one shoulder to the other."""
-    min_diameter_mm: float
-    reference_diameter_mm: float
-    proximal_mm: float
-    distal_mm: float
-    length_mm: float
+class Sides:
+    """[2, throats]: the healthy vessel upstream and downstream."""
 
-    def percent(self, reference_mm: float) -> float:
-        return 100 * (1 - self.min_diameter_mm / reference_mm)
+    diameter_mm: np.ndarray
+    width_mm: np.ndarray
+    """The narrowest calliper."""
+    middle_mm: np.ndarray
+    """How far from the throat that was measured."""
+    lesion: np.ndarray
+    """[2, throats, samples]: the walk up to each shoulder."""
+    level_widths: np.ndarray
+    """For how many of its widths the side holds its level."""
+    trust: np.ndarray
+
+    def of(self, throats: np.ndarray) -> "Sides":
+        return Sides(*(column[:, throats] for column in vars(self).values()))
+
+    @property
+    def reference_mm(self) -> np.ndarray:
+        """The taper between the two sides, each counting as far as it is believed."""
+        weight = self.trust**2 / self.middle_mm
+        between = np.sum(weight * self.diameter_mm, axis=0) / weight.sum(axis=0)
+        limits = self.diameter_mm * (MAX_TAPER + DOUBTED_TAPER * (1 - self.trust / self.trust.max(axis=0)))
+        return np.asarray(np.minimum(between, limits.min(axis=0)))
+
+    @property
+    def trial_widths_mm(self) -> np.ndarray:
+        """WASID's reference and NASCET's. As in WASID, a side that is diseased or missing gives way to the other."""
+        return np.where(self.trust >= 0.5 * self.trust[::-1], self.width_mm, self.width_mm[::-1])
 
 
-def narrowing(offset_mm: np.ndarray, length_mm: np.ndarray | float, plateau: np.ndarray | float) -> np.ndarray:
-    """1 in a lesion's throat and 0 beyond its ends, with cosine shoulders.
+def walk_from(routes: Routes, throats: np.ndarray) -> Walk:
+    return routes.walk(throats, (REACH_WIDTHS * routes.girth[routes.lines.branch[throats]]).clip(MIN_REACH_MM), SAMPLES)
 
-    `plateau` is the throat's share of the length.
+
+def _past_widening(
+    size: np.ndarray, usable: np.ndarray, healthy: np.ndarray, far_mm: np.ndarray, trust: np.ndarray
+) -> np.ndarray:
+    """`healthy`, moved to the end of any side that is wider than the other at first, and back to its size there."""
+    near = quantile(size, healthy, 0.5)
+    end = usable & (far_mm > (np.max(far_mm * usable, axis=-1) - near[::-1])[..., None])
+    beyond = quantile(size, end, 0.5)
+    is_widened = (near > WIDENED * np.maximum(near[::-1], beyond)) & (beyond > HEALTHY_FROM * near[::-1])
+    return np.where((is_widened & (trust[::-1] > 0.5))[..., None], end, healthy)
+
+
+def healthy_sides(routes: Routes, throats: np.ndarray, walk: Walk, in_aneurysm: np.ndarray) -> Sides:
+    size, far_mm, throat = routes.calibre[walk.rows], walk.distance_mm, routes.diameter[throats]
+    sound = (routes.is_sound & ~in_aneurysm)[walk.rows]
+    is_wider = size > (1 + SURE_RISE / 2) * throat[:, None]
+    has_own = np.sum(sound & walk.is_own & is_wider, axis=-1) >= 2
+    usable = np.where(has_own[..., None], sound & walk.is_own, walk.is_real & ~in_aneurysm[walk.rows])
+    usable[..., 0] |= ~usable.any(axis=-1)
+
+    # What rises towards an aneurysm is its shoulder. Past one, only the vessel's usual size counts.
+    meets_aneurysm = np.any(in_aneurysm[walk.rows] & (far_mm < 2 * throat[:, None] + 4), axis=-1)
+    high = np.where(meets_aneurysm, quantile(size, usable, 0.4), quantile(size, usable, 0.85))
+    usable &= ~meets_aneurysm[..., None] | (size <= high[..., None] * (1 + LEVEL_WITHIN))
+    halfway = (throat + high) / 2
+    risen = usable & (size >= np.minimum(halfway, 2 * halfway - throat)[..., None] - 1e-9)
+    level = quantile(size, risen, 0.5)
+    recovered = np.minimum(throat + RECOVERED * (level - throat), level)
+    shoulder = np.argmax(size >= recovered[..., None], axis=-1)
+    shoulder_mm = np.take_along_axis(far_mm, shoulder[..., None], -1)
+    beyond = risen & (far_mm >= 1.2 * shoulder_mm) & (size >= HEALTHY_FROM * level[..., None])
+    healthy = np.where(beyond.any(axis=-1, keepdims=True), beyond, risen & (size >= level[..., None]))
+    stride_mm = far_mm[..., :1].clip(routes.step_mm)
+    healthy &= np.cumsum(healthy, axis=-1) * stride_mm <= (HEALTHY_WIDTHS * level[..., None]).clip(stride_mm)
+
+    is_level = usable & (np.abs(size / quantile(size, healthy, 0.5)[..., None] - 1) < LEVEL_WITHIN)
+    level_widths = has_own * np.sum(is_level * stride_mm, axis=-1) / level
+    trust = (level_widths / SURE_WIDTHS).clip(0, 1) * ((level / throat - 1) / SURE_RISE).clip(0, 1)
+    healthy = _past_widening(size, usable, healthy, far_mm, trust)
+    diameter = quantile(size, healthy, 0.5)
+    width = quantile(np.where(sound, routes.narrowest[walk.rows], size), healthy, 0.5)
+    step_down = np.where(has_own, 1, ACROSS_JUNCTION)
+    middle_mm = quantile(far_mm, healthy, 0.5).clip(routes.step_mm)
+    return Sides(
+        diameter * step_down,
+        width * step_down,
+        middle_mm,
+        far_mm <= shoulder_mm,
+        level_widths,
+        trust.clip(ACROSS_TRUST),
+    )
+
+
+def unblurred(routes: Routes, throats: np.ndarray, blur_mm: np.ndarray) -> np.ndarray:
+    """The throats' diameters, less what blur along the vessel adds to them from their shoulders.
+
+    Blurring the measured areas once more adds about as much again, whatever the lesion's shape. That much is taken off.
     """
-    return 0.5 + 0.5 * np.cos(np.pi * ((np.abs(2 * offset_mm / length_mm) - plateau) / (1 - plateau)).clip(0, 1))
-
-
-def _healthy_side(profile: Profile, rows: np.ndarray, throat: int) -> tuple[int, float, float, bool]:
-    """Going out along `rows`: the shoulder's place, the healthy diameter beyond it, where that is,
-    and if in the same branch.
-    """
-    d, branch = profile.even[rows], profile.lines.branch
-    own = (branch[rows] == branch[throat]) & (np.diff(rows, prepend=throat) != 0)
-    # The branch speaks for itself if it has stopped widening by its end, or is already as wide as what follows.
-    rise = d[own & profile.reliable[rows]] - profile.even[throat]
-    levelled = (
-        len(rise) > 3
-        and rise.max() > 0.15 * profile.even[throat]
-        and np.sum(rise > 0.9 * rise.max()) > max(3, 0.15 * len(rise))
-    )
-    goes_on = branch[rows[-1]] != branch[throat] and own.any()
-    is_own = levelled or (goes_on and d[own].max() > max(0.9 * np.percentile(d, 75), 1.15 * profile.even[throat]))
-    usable = own if is_own else np.ones(len(d), bool)
-    risen = usable & (d > profile.even[throat] + 0.5 * (np.percentile(d[usable], 85) - profile.even[throat]))
-    level = np.median(d[risen]) if risen.any() else d[usable].max()
-    shoulder = int(np.argmax(d >= profile.even[throat] + RECOVERED * (level - profile.even[throat])))
-    first = min(shoulder + shoulder // 4 + 1, int(usable.sum()) - 1)
-    # Another lesion may follow, and is no part of the healthy side.
-    beyond = (
-        first
-        + np.flatnonzero(d[first : int(usable.sum())] >= 0.95 * level)[: max(round(1.5 * level / profile.step_mm), 4)]
-    )
-    beyond = beyond if len(beyond) else np.array([shoulder])
-    return shoulder, float(np.median(d[beyond])), float(beyond.mean() + 1), bool(is_own)
-
-
-def _throat_area(s: np.ndarray, area: np.ndarray, length_mm: float, blur_mm: float) -> float:
-    """The throat's relative area, without the shoulders that blur adds to it.
-
-    The profile is matched to blurred lesions of many lengths and shapes. The match, unblurred, gives the area, and the
-    measured throat corrects whatever the match got wrong there.
-    """
-    blur_mm = max(blur_mm, np.ptp(s) / 150)
-    fine = np.arange(s.min() - 3 * blur_mm, s.max() + 3 * blur_mm, blur_mm / 1.5)
-    kernel = np.exp(-0.5 * ((s[:, None] - fine) / blur_mm) ** 2)
-    length, plateau, shift = (
-        axis.reshape(-1, 1)
-        for axis in np.meshgrid(
-            length_mm * np.geomspace(0.45, 1.7, 16),
-            (0, 0.15, 0.35, 0.6),
-            (s[0] + s[-1]) / 2 * np.linspace(0, 1, 7)
-            + np.linspace(-0.5, 0.5, 7) * np.copysign(s[1] - s[0], s[0] + s[-1]),
-        )
-    )
-    shape = narrowing(fine - shift, length, plateau)
-    once, twice = (power @ (kernel / kernel.sum(axis=1, keepdims=True)).T for power in (shape, shape**2))
-    least = np.sqrt(area.min())
-    depth = (1 - least * np.linspace(0.05, 1.4, 32))[:, None, None].astype(np.float32)
-    model = (1 - 2 * depth * once.astype(np.float32) + depth**2 * twice.astype(np.float32)).clip(0)
-    error = (np.sqrt(model) - np.sqrt(area)) ** 2 @ (1 / (np.sqrt(area) + 0.3) ** 2)
-    # Several lesions can fit within the noise, and their mean is steadier than the best alone.
-    weight = np.exp(-(error - error.min()) / max(3 * error.min() / len(s), 1e-6))
-    matched = np.tensordot(weight, model, 2) / weight.sum()
-    throat = (matched <= 1.1 * matched.min()) | (s == 0)
-    return float(np.sum(weight * (1 - depth[..., 0]) ** 2) / weight.sum() + np.mean((area - matched)[throat]))
-
-
-def grade(profile: Profile, throat: int, blur_mm: float, least_reference_mm: float = 0.0) -> Grade:
-    """A vessel thinner than `least_reference_mm` is spared the correction for blur."""
-    step, d = profile.step_mm, profile.even
-    reach = round(max(24, 6 * profile.width[profile.lines.branch[throat]]) / step)
-    up, down = profile.walk(np.array(throat), np.array(1), reach)
-    (before, proximal, behind, own_up), (after, distal, ahead, own_down) = (
-        _healthy_side(profile, rows, throat) for rows in (up, down)
-    )
-    reference = (proximal * ahead + distal * behind) / (ahead + behind)
-    reference = min(reference, np.sqrt(MAX_TAPER) * min(proximal, distal))
-    if own_up != own_down:  # Across a junction the vessel has another size.
-        reference = min(proximal if own_up else distal, MAX_TAPER**2 * min(proximal, distal))
-    rows = np.concatenate([up[: before + 1][::-1], [throat], down[: after + 1]])
-    s, area = (np.arange(len(rows)) - before - 1) * step, (d[rows] / reference) ** 2
-    length, least = (len(rows) - 1) * step, float(area.min())
-    if least < 0.8 and len(rows) > 3 and reference >= least_reference_mm:
-        least = max(_throat_area(s, area, length, blur_mm), 0.1 * least)
-    return Grade(throat, rows, float(reference * np.sqrt(least)), float(reference), proximal, distal, length)
+    own, walk = routes.diameter[throats], routes.walk(throats, 0, 12)
+    course = routes.lines.points[np.insert(walk.rows, 0, throats, axis=-1)]
+    far_mm = np.cumsum(norm(np.diff(course, axis=2)), axis=-1)
+    weight = np.exp(-0.5 * (far_mm / blur_mm[:, None]) ** 2) * walk.is_real
+    # With steps longer than the blur, the samples' own variance falls short of it.
+    total = 1 + weight.sum(axis=(0, 2))
+    weight *= (blur_mm**2 * total / np.sum(weight * far_mm**2, axis=(0, 2)).clip(1e-30)).clip(1, 1e3)[:, None]
+    around = np.minimum(routes.diameter, routes.girth.max())[walk.rows]
+    again = np.sqrt((own**2 + np.sum(weight * around**2, axis=(0, 2))) / (1 + weight.sum(axis=(0, 2))))
+    return np.asarray(own - (again - own).clip(0, np.minimum(blur_mm, own / 2)))

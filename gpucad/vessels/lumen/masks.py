@@ -6,7 +6,6 @@ import numpy as np
 from scipy import ndimage
 
 from gpucad.scan import regrid, spacing_of
-from gpucad.vessels.lumen.image import View
 
 MAX_SAMPLED = 30_000
 OUTSIDE = -1
@@ -110,19 +109,16 @@ def _is_cut(layers: np.ndarray, step_mm: float, pixel_mm: np.ndarray) -> bool:
     return False
 
 
-def boxed(values: np.ndarray, affine: np.ndarray, lumen: np.ndarray) -> View:
-    """A mask within the box round its lumen, given as flat indices, so that its margins change nothing.
+def with_margins(box: np.ndarray, affine: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The box round a mask's lumen with a margin where it needs one, its affine, and which faces cut vessels.
 
     A face of the box that cuts vessels is where the field of view ended, and nothing is known beyond it. Beyond a face
     that only touches their walls there is background, whether the file was cropped there or not.
     """
-    places = np.unravel_index(lumen, values.shape)
-    first = np.array([place.min() for place in places])
-    box = values[tuple(slice(start, place.max() + 1) for start, place in zip(first, places, strict=True))]
     spacing = spacing_of(affine)
     cuts = np.zeros((2, 3), bool)
     for axis in range(3):
         layers = np.moveaxis(box, axis, 0)
         cuts[:, axis] = [_is_cut(layers[::way], spacing[axis], np.delete(spacing, axis)) for way in (1, -1)]
     margins = (~cuts).astype(int)
-    return View(np.pad(box, margins.T), regrid(affine, first - margins[0]), cuts)
+    return np.pad(box, margins.T), regrid(affine, -margins[0]), cuts

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from gpucad.geometry import norm
 from gpucad.graphs import components
 from gpucad.io.meshes import Mesh
 
@@ -98,14 +99,24 @@ def single_sided(faces: np.ndarray) -> np.ndarray:
     return np.vstack([_without_recut_quads(wall), folds, folds[:, ::-1]])
 
 
-def closed(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, bool]:
-    """Triangle corners, with a fan over each open end, and whether the triangles all turn the same way."""
+def closed(vertices: np.ndarray, faces: np.ndarray) -> tuple[np.ndarray, bool, np.ndarray]:
+    """Triangle corners, with a fan over each open end; whether the triangles all turn the same way; and each open end's
+    middle and radius.
+    """
     a, b = faces.ravel(), np.roll(faces, -1, axis=1).ravel()
     _, edge, uses = np.unique(_edge_keys(faces).ravel(), return_inverse=True, return_counts=True)
     consistent = not np.any(np.bincount(edge, np.sign(a - b))[uses == 2])
     a, b = a[uses[edge] == 1], b[uses[edge] == 1]
     rim = np.unique(components(len(vertices), a, b)[1][a], return_inverse=True)[1]
-    middles = np.stack(
-        [np.bincount(rim, column) / np.bincount(rim) for column in (vertices[a] + vertices[b]).T / 2], axis=1
+    length, halfway = norm(vertices[a] - vertices[b]), (vertices[a] + vertices[b]) / 2
+
+    def round_rim(values: np.ndarray) -> np.ndarray:
+        return np.bincount(rim, values * length) / np.bincount(rim, length)
+
+    middles = np.stack([round_rim(column) for column in halfway.T], axis=1)
+    fans = np.stack([vertices[b], vertices[a], middles[rim]], axis=1)
+    return (
+        np.vstack([vertices[faces], fans]),
+        consistent,
+        np.column_stack([middles, round_rim(norm(halfway - middles[rim]))]),
     )
-    return np.vstack([vertices[faces], np.stack([vertices[b], vertices[a], middles[rim]], axis=1)]), consistent

@@ -8,11 +8,12 @@ from gpucad.backends import HOST, Backend
 from gpucad.backends.tables import FACES, Labels
 from gpucad.errors import RefusedError
 from gpucad.scan import Scan
-from gpucad.vessels.lumen import voxelise
+from gpucad.vessels.lumen.frame import own_box
 from gpucad.vessels.lumen.image import Image, Levels, smoothed, whole_numbers
-from gpucad.vessels.lumen.masks import boxed, mask_background
+from gpucad.vessels.lumen.masks import mask_background, with_margins
 from gpucad.vessels.lumen.seeds import Seeds, find_seeds, is_plain_ct, noise_of, vessel_seeds
 from gpucad.vessels.lumen.sparse import Voxels
+from gpucad.vessels.lumen.voxelise import FULL, Raster
 
 FAINT, FAINT_IN_SURFACE, BONE = 0.3, 0.12, 1.6
 """Shares of the contrast: the dimmest vessel that is followed, and where bone is looked for."""
@@ -140,26 +141,28 @@ def _refined(band: Voxels, image: Image) -> Voxels:
 
 
 def _from_mask(on: np.ndarray, affine: np.ndarray, backend: Backend) -> tuple[Image, Voxels]:
-    # A mask is full of paths of equal length. In single precision the affine gives exact positions, so that rounding,
-    # which changes with the margins and the file's format, does not choose among them.
-    affine = affine.astype(np.float32).astype(np.float64)
-    image = Image(
-        np.multiply(on, MASK_VALUE, dtype=np.uint8, order="C"), affine, "mask", Levels(0, MASK_VALUE), backend
-    )
-    pieces = Pieces.above(image, 1)
-    lumen = _listed(pieces, pieces.sizes > 0, image)
-    return replace(image, box=boxed(image.values, affine, lumen.index)), lumen
+    whole = Image(np.ascontiguousarray(on).view(np.uint8), affine, "mask", Levels(0, MASK_VALUE), backend)
+    pieces = Pieces.above(whole, 1)
+    box, affine, cuts = with_margins(*own_box(_listed(pieces, pieces.sizes > 0, whole).index, on.shape, affine))
+    image = replace(whole, values=box * np.uint8(MASK_VALUE), affine=affine, cuts=cuts)
+    return image, Voxels(np.flatnonzero(box), box.shape)
+
+
+def _from_surface(raster: Raster, backend: Backend) -> tuple[Image, Voxels]:
+    no_cuts = np.zeros((2, 3), bool)
+    image = Image(raster.voxels, raster.affine, "surface", Levels(0, FULL), backend, no_cuts, raster.openings)
+    pieces = Pieces.above(image, image.levels.at(FAINT_IN_SURFACE))
+    return image, _refined(_listed(pieces, pieces.sizes > 0, image), image)
 
 
 def segment(
     scan: Scan, kind: str | None, threshold: float | None, backend: Backend
 ) -> tuple[Image, Voxels, float | None]:
     """The image to measure in, the lumen, and the threshold that was used, in the scan's own values."""
-    values, factor = (scan.voxels, 1.0) if kind == "surface" else whole_numbers(scan.voxels)
-    if kind == "surface":
-        image = Image(values, scan.affine, kind, Levels(0, voxelise.FULL), backend)
-        pieces = Pieces.above(image, image.levels.at(FAINT_IN_SURFACE))
-        return image, _refined(_listed(pieces, pieces.sizes > 0, image), image), None
+    if isinstance(scan, Raster):
+        return *_from_surface(scan, backend), None
+    scan = scan.canonical()
+    values, factor = whole_numbers(scan.voxels)
     outside = None if kind == "volume" or (kind is None and threshold is not None) else mask_background(values)
     if kind == "mask" or outside is not None:
         labels = scan.voxels if factor < 1 and not outside else values  # Scaling down turns small labels into 0.

@@ -9,6 +9,13 @@ from gpucad.backends import HOST
 from gpucad.backends.tables import AXES
 
 
+def gaps(index: np.ndarray, row: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The start and stop of each stretch of background between rising indices, and whether it stays within one row."""
+    last = np.flatnonzero(np.diff(index) > 1)
+    start, stop = index[last] + 1, index[last + 1]
+    return start, stop, (start - 1) // row == stop // row
+
+
 @dataclass(frozen=True, eq=False)
 class Voxels:
     index: np.ndarray  # rising, flat
@@ -33,6 +40,17 @@ class Voxels:
             renumber[rows] = np.arange(len(rows))
             vars(part)["neighbours"] = renumber.take(self.neighbours.take(rows, axis=1))
         return part
+
+    def find(self, index: np.ndarray) -> np.ndarray:
+        """The place in the list of each flat index, or `n`."""
+        place = np.searchsorted(self.index, index)
+        return np.where(self.index.take(place, mode="clip") == index, place, len(self))
+
+    def plus(self, index: np.ndarray) -> "Voxels":
+        """With some rising flat indices that are not in the list."""
+        if not len(index):
+            return self
+        return Voxels(np.insert(self.index, np.searchsorted(self.index, index), index), self.shape)
 
     def spread(self, values: np.ndarray) -> np.ndarray:
         """The largest of each voxel's value and its neighbours', along each axis in turn."""

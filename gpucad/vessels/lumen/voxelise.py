@@ -1,12 +1,15 @@
 """A surface as a volume in which each voxel holds its share of lumen."""
 
+from dataclasses import dataclass, field
+
 import numpy as np
 
 from gpucad.backends.tables import run_voxels
 from gpucad.errors import RefusedError
 from gpucad.geometry import norm
 from gpucad.io.meshes import Mesh
-from gpucad.scan import Scan, ScanInfo, axial_affine, check_size
+from gpucad.scan import Scan, ScanInfo, axial_affine, check_size, transform
+from gpucad.vessels.lumen.frame import principal_frame
 from gpucad.vessels.lumen.mending import closed, single_sided, welded
 
 FULL = 1000
@@ -16,6 +19,15 @@ MIN_EXTENT_MM, MIN_RADIUS_MM, MAX_EXTENT_MM = 20.0, 0.25, 2500.0
 MAX_EXTENT_M = 1.5
 """A surface that is fewer units across is more likely a body's vessels in metres than a small one in centimetres."""
 MAX_RASTER_VOXELS = 400_000_000
+SIZES_AN_OCTAVE = 64
+"""Voxel sizes are steps of a ladder, so that the last bits of a surface's coordinates do not move its grid."""
+
+
+@dataclass(frozen=True, eq=False)
+class Raster(Scan):
+    """A surface's voxels, with its `openings` as `Image` holds them."""
+
+    openings: np.ndarray = field(default_factory=lambda: np.zeros((0, 4)))
 
 
 def _bounds(corners: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -78,13 +90,18 @@ def unclear_unit(units: str | None, extent_mm: float, width_mm: float, guess: st
 
 def rasterise(
     mesh: Mesh, units: str | None = None, spacing_xyz: tuple[float, ...] | None = None, margin: int = 4
-) -> Scan:
-    """Open ends are capped. Voxels are a fraction of the mean radius unless `spacing_xyz` says otherwise."""
+) -> Raster:
+    """Open ends are capped. Voxels are a fraction of the mean radius, and run along the surface's principal axes.
+
+    With `spacing_xyz`, they are that size and run along the patient's axes, as a scanner's would.
+    """
     stated = MM_PER_UNIT[units] if units else mesh.mm_per_unit
     vertices, faces = welded(mesh)
     if not len(faces):
         raise RefusedError("the surface has no area. Export the triangles again.")
-    corners, consistent = closed(vertices * (stated or 1.0), single_sided(faces))
+    vertices = vertices.astype(np.float64) * (stated or 1.0)
+    placement = np.eye(4) if spacing_xyz else principal_frame(vertices)
+    corners, consistent, rims = closed(transform(np.linalg.inv(placement), vertices), single_sided(faces))
     low, high = _bounds(corners)
     sides = high - low
     normals = np.cross(corners[:, 1] - corners[:, 0], corners[:, 2] - corners[:, 0])
@@ -102,7 +119,7 @@ def rasterise(
         guess = "not the right unit" if is_too_large else f"perhaps {small_unit}"
         raise unclear_unit(units, sides.max(), 2 * radius, guess)
     size = max(min(radius / 3.5, max(0.35, radius / 12)), np.cbrt(sides.prod() / MAX_RASTER_VOXELS), sides.max() / 4000)
-    # The last bits of the radius depend on the order of the faces, and would break ties between centrelines.
-    size = round(float(size), 9)
+    size = 2 ** (np.round(SIZES_AN_OCTAVE * np.log2(size)) / SIZES_AN_OCTAVE)
     scan = _fill(corners, consistent, np.array(spacing_xyz or (size,) * 3), margin)
-    return Scan(scan.voxels, scan.affine, ScanInfo(source=mesh.source))
+    openings = np.column_stack([transform(np.linalg.inv(scan.affine), rims[:, :3]), rims[:, 3]])
+    return Raster(scan.voxels, placement @ scan.affine, ScanInfo(source=mesh.source), openings)

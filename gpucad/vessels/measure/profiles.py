@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 
+from gpucad.geometry import norm
 from gpucad.learn.features import Features
 from gpucad.vessels.centreline.polylines import Lines
 from gpucad.vessels.measure.sections import Sections
@@ -84,9 +85,9 @@ def _section_curvature(sections: Sections) -> np.ndarray:
 
     The rays stand for evenly spaced points of it.
     """
-    rays = sections.contour.shape[1]
+    rays = sections.outline.shape[1]
     shift = 2 * np.cos(2 * np.pi * CONTOUR_SCALE * np.arange(rays // 2 + 1)) - 2
-    second = sections.contour @ np.fft.irfft(np.fft.rfft(np.eye(rays)) * shift, rays)
+    second = norm(sections.outline) @ np.fft.irfft(np.fft.rfft(np.eye(rays)) * shift, rays)
     return np.abs(second).mean(axis=1) / (CONTOUR_SCALE * sections.circumference)
 
 
@@ -126,7 +127,6 @@ def section_features(profile: Profile, sections: Sections, voxel_mm: float) -> F
             1 - d / level.max(axis=0),
         )
     reference = levels["high"].min(axis=0)
-    tips = np.where(lines.degree[lines.branch] == 1, lines.from_ends, np.inf).min(axis=1)
     columns |= {
         "diameter_against_taper": d / np.sqrt(ordered[:, 3 * SIDE // 4].prod(axis=0)),
         "roughness": np.log(
@@ -134,7 +134,7 @@ def section_features(profile: Profile, sections: Sections, voxel_mm: float) -> F
         ),
         "reliable_nearby": profile.reliable[met[:, : SIDE // 3]].mean(axis=1).min(axis=0),
         "same_branch_nearby": (lines.branch[met[:, : SIDE // 2]] == lines.branch).mean(axis=1).min(axis=0),
-        "to_tip": (tips / reference).clip(max=5),
+        "to_tip": (lines.to_tip / reference).clip(max=5),
         "flatness": 1 - sections.min_diameter / sections.max_diameter,
         "log_reference_mm": np.log(reference.clip(max=3)),
         "log_reference_voxels": np.log((reference / voxel_mm).clip(max=7)),

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -17,14 +18,18 @@ from gpucad.io.mark_choice import UnreviewedError
 from gpucad.io.marks import Entry, Mark, read_manifest
 from gpucad.io.tables import word
 from gpucad.learn.store import Format, Stored
-from gpucad.vessels.findings.detect import KINDS
 from gpucad.vessels.findings.features import Evidence
+from gpucad.vessels.findings.finding import KINDS
+from gpucad.vessels.findings.throats import Throats, find_throats
 from gpucad.vessels.pipeline import tree_of
 
 CACHE = Format("vessel feature cache")
 """Only the release that wrote one reads it, so its names are simply the fields'."""
 UNSURE = -1
-USUAL_EXTENT_MM, MAX_MISS_MM = 6.0, 5.0
+USUAL_EXTENT_MM, MAX_MISS_MM, MATCH_MM = 6.0, 5.0, 3.0
+LESION_EXTENTS, LESION_MM = 0.55, 1.5
+"""What is nearer to a mark than this share of its extent, and this much more, is not taken as healthy."""
+NEARLY_BEST = 0.85
 
 
 def extent_of(mark: Mark) -> float:
@@ -42,7 +47,7 @@ class Case:
         """1 in the middle 44% of a marked stenosis, `UNSURE` on its shoulders, near other marks and
         where unreliable, else 0.
         """
-        lines, reliable = self.evidence.profile.lines, self.evidence.profile.reliable
+        lines, reliable = self.evidence.lines, self.evidence.routes.reliable
         target = np.zeros(len(reliable), int)
         for mark in self.marks:
             target[
@@ -55,17 +60,34 @@ class Case:
                 target[(lines.branch == lines.branch[apart.argmin()]) & (along <= 0.22 * extent_of(mark))] = 1
         return np.where(reliable, target, UNSURE)
 
-    def sac_targets(self) -> np.ndarray:
-        """1 for the candidate nearest to a marked aneurysm and others well inside it, `UNSURE` round it, else 0."""
-        sacs = self.evidence.sacs
-        target = np.zeros(len(sacs.radius), int)
-        for mark in (mark for mark in self.marks if mark.label == "aneurysm" and len(target)):
-            apart = norm(sacs.points - mark.point_mm)
-            target[(apart < 0.6 * extent_of(mark) + 1) & (target == 0)] = UNSURE
-            target[
-                (apart <= max(apart.min(), 0.25 * extent_of(mark))) & (apart < 0.5 * extent_of(mark)) & mark.certain
-            ] = 1
+    def _targets(
+        self, label: str, points: np.ndarray, merit: np.ndarray, within: float, least_mm: float = 0
+    ) -> np.ndarray:
+        """1 for the best candidates `within` a share of a mark's extent, `UNSURE` for others in any lesion, else 0."""
+        target = np.zeros(len(points), int)
+        for mark in self.marks:
+            apart = norm(points - mark.point_mm) / extent_of(mark)
+            if mark.label == label or label == "stenosis":
+                target[(apart < LESION_EXTENTS + LESION_MM / extent_of(mark)) & (target == 0)] = UNSURE
+            fit = merit * (1 - apart).clip(0.1) * (apart < max(within, least_mm / extent_of(mark)))
+            if mark.label == label and mark.certain and fit.any():
+                target[fit >= NEARLY_BEST * fit.max()] = 1
         return target
+
+    def sac_targets(self) -> np.ndarray:
+        return self._targets("aneurysm", self.evidence.sacs.points, self.evidence.sacs.radius, 0.45)
+
+    @cached_property
+    def throats(self) -> Throats:
+        """With the marked aneurysms in place of those that a model would find."""
+        points, in_aneurysm = self.evidence.lines.points, np.zeros(len(self.evidence.blur_mm), bool)
+        for mark in (mark for mark in self.marks if mark.label == "aneurysm"):
+            in_aneurysm |= norm(points - mark.point_mm) < extent_of(mark) / 2 + 1
+        return find_throats(self.evidence.routes, self.evidence.blur_mm, in_aneurysm)
+
+    def throat_targets(self) -> np.ndarray:
+        points = self.evidence.lines.points[self.throats.rows]
+        return self._targets("stenosis", points, self.throats.figures["percent_stenosis"], 0.35, MATCH_MM)
 
     def to_bytes(self) -> bytes:
         marks = [mark.to_json() for mark in self.marks]
@@ -112,7 +134,7 @@ def load_cases(manifest: Path, cache: Path, backend: Backend, progress: Progress
         case = Case(
             entry.id, entry.patient, cached(cache / f"{key}.h5", make, Case.load, Case.to_bytes).evidence, marks(entry)
         )
-        lines = case.evidence.profile.lines
+        lines = case.evidence.lines
         for mark in case.marks:
             if (miss := (norm(lines.points - mark.point_mm) - lines.radius).min()) > MAX_MISS_MM + extent_of(mark):
                 raise RefusedError(

@@ -1,5 +1,6 @@
 """Comparing what a vessel model finds with marks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -7,12 +8,15 @@ import numpy as np
 
 from gpucad.backends import Backend
 from gpucad.geometry import norm
+from gpucad.io.marks import Mark
 from gpucad.learn.metrics import Figures, ratio, with_intervals
-from gpucad.vessels.findings.detect import classified_findings, opinions
+from gpucad.vessels.findings.detect import judge
+from gpucad.vessels.findings.finding import Finding
 from gpucad.vessels.model import VesselModel
-from gpucad.vessels.training.cases import UNSURE, Case, extent_of
+from gpucad.vessels.training.cases import MATCH_MM, UNSURE, Case, extent_of
 
-MATCH_MM, LOWEST_CUT = 3.0, 0.1
+LOWEST_SHARE_OF_CUTS = 0.2
+"""How far down the FROC curve is drawn."""
 EVALUATED = ("stenosis", "aneurysm")
 MUALLA_WEIGHTS = ((1, 1), (2, 1), (10, 1))
 
@@ -23,56 +27,55 @@ class Outcome:
     patient: str
     stenotic: np.ndarray  # [sections that count]
     probability: np.ndarray
+    is_said: np.ndarray
     branch: np.ndarray
     found_at: dict[str, np.ndarray]
-    """By kind, the probability of the best finding at each mark, or 0."""
+    """By kind, the probability of the best finding or near miss at each mark, or 0."""
     false_at: dict[str, np.ndarray]
+    found: dict[str, int]
+    false: dict[str, int]
+    """By kind, at the model's own cuts."""
     false_severe: int
     """Unmarked stenoses of 50% or more."""
 
 
-def compare(case: Case, model: VesselModel, backend: Backend) -> Outcome:
-    """A finding matches within 3 mm of a stenosis's mark, and within half an aneurysm's size, or 3
-    mm if that is more.
+def matched(marks: Sequence[Mark], findings: Sequence[Finding], kind: str) -> tuple[np.ndarray, np.ndarray]:
+    """[certain marks, findings] of one kind: which finds which. And [findings]: which of that kind lie in no lesion.
+
+    A finding matches within 3 mm of a stenosis's mark, and within half an aneurysm's size, or 3 mm if that is more.
     """
-    said, target = opinions(case.evidence, model, backend), case.section_targets()
-    findings = classified_findings(case.evidence, said)
-    findings += [
-        finding for finding in classified_findings(case.evidence, said, LOWEST_CUT) if finding.probability < 0.5
-    ]
-    found_at, false_at, severe = {}, {}, 0
-    for kind in EVALUATED:
-        marks, mine = [mark for mark in case.marks if mark.label == kind], [f for f in findings if f.kind == kind]
-        apart = norm(
-            np.reshape([m.point_mm for m in marks], (-1, 1, 3)) - np.reshape([f.point_mm for f in mine], (-1, 3))
-        )
-        within = np.maximum(np.array([extent_of(mark) / 2 for mark in marks]), MATCH_MM)[:, None]
-        probability = np.array([finding.probability for finding in mine])
-        matches = apart <= (MATCH_MM if kind == "stenosis" else within)
-        found_at[kind] = (matches * probability).max(axis=1, initial=0)[
-            np.array([mark.certain for mark in marks], bool)
-        ]
-        false = ~np.any(apart <= within, axis=0)
-        false_at[kind] = probability[false]
-        severe += sum(
-            bool(wrong) and f.probability >= 0.5 and f.figures.get("percent_stenosis", 0) >= 50
-            for f, wrong in zip(mine, false, strict=True)
-        )
+    marks, is_kind = [mark for mark in marks if mark.label == kind], np.array([f.kind == kind for f in findings], bool)
+    apart = norm(
+        np.reshape([m.point_mm for m in marks], (-1, 1, 3)) - np.reshape([f.point_mm for f in findings], (-1, 3))
+    )
+    within = np.maximum(np.array([extent_of(mark) / 2 for mark in marks]), MATCH_MM)[:, None]
+    matches = is_kind & (apart <= (MATCH_MM if kind == "stenosis" else within))
+    return matches[np.array([mark.certain for mark in marks], bool)], is_kind & ~np.any(apart <= within, axis=0)
+
+
+def compare(case: Case, model: VesselModel, backend: Backend) -> Outcome:
+    judged, target = judge(case.evidence, model, backend, LOWEST_SHARE_OF_CUTS), case.section_targets()
+    every = [*judged.findings, *judged.near_misses]
+    probability, is_reported = np.array([f.probability for f in every]), np.arange(len(every)) < len(judged.findings)
+    matches = {kind: matched(case.marks, every, kind) for kind in EVALUATED}
     sure = target != UNSURE
     return Outcome(
         case.id,
         case.patient,
         target[sure] == 1,
-        said.sections[sure],
-        case.evidence.profile.lines.branch[sure],
-        found_at,
-        false_at,
-        severe,
+        judged.sections[sure],
+        judged.sections[sure] >= model.cut("stenosis"),
+        case.evidence.lines.branch[sure],
+        {kind: (hits * probability).max(axis=1, initial=0) for kind, (hits, _) in matches.items()},
+        {kind: probability[false] for kind, (_, false) in matches.items()},
+        {kind: int(np.any(hits & is_reported, axis=1).sum()) for kind, (hits, _) in matches.items()},
+        {kind: int(np.sum(false & is_reported)) for kind, (_, false) in matches.items()},
+        sum(f.is_grave for f, false in zip(judged.findings, matches["stenosis"][1], strict=False) if false),
     )
 
 
 def _counts(outcome: Outcome) -> dict[str, float]:
-    said, truth = outcome.probability >= 0.5, outcome.stenotic
+    said, truth = outcome.is_said, outcome.stenotic
     _, branch = np.unique(outcome.branch, return_inverse=True)
     error, is_stenotic = np.bincount(branch, said != truth) / np.bincount(branch), np.bincount(branch, truth) > 0
     counts = {
@@ -87,11 +90,10 @@ def _counts(outcome: Outcome) -> dict[str, float]:
         "false_severe": outcome.false_severe,
     }
     for kind in EVALUATED:
-        found, false = outcome.found_at[kind], outcome.false_at[kind]
         counts |= {
-            f"{kind}_marks": len(found),
-            f"{kind}_found": np.sum(found >= 0.5),
-            f"{kind}_false": np.sum(false >= 0.5),
+            f"{kind}_marks": len(outcome.found_at[kind]),
+            f"{kind}_found": outcome.found[kind],
+            f"{kind}_false": outcome.false[kind],
         }
     return {name: float(value) for name, value in counts.items()}
 

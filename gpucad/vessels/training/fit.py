@@ -1,6 +1,6 @@
 """Training the vessel model's cost-sensitive SVMs."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -16,6 +16,7 @@ from gpucad.learn.features import Features
 from gpucad.learn.folds import CALIBRATION_FOLDS, MIN_PER_CLASS, has_both_classes, trainable_folds
 from gpucad.learn.search import at_most, balanced_error_rate, search_svm
 from gpucad.learn.strategies import FLOOR, thinned
+from gpucad.vessels.findings.finding import KINDS
 from gpucad.vessels.measure.profiles import MUALLA_FEATURES
 from gpucad.vessels.model import VesselModel
 from gpucad.vessels.training.cases import UNSURE, Case
@@ -23,11 +24,8 @@ from gpucad.vessels.training.evaluation import Outcome, compare
 
 MAX_ROWS = 9000
 POSITIVE_COSTS = (1.0, 3.0)
-MISS_COST = {"stenosis": 3.0, "aneurysm": 12.0}
-"""A miss costs this many false alarms.
-
-The odds are multiplied by it, so that 0.5 is where a finding is worth a look.
-"""
+MISS_COST = {"stenosis": 3.0, "throat": 9.0, "aneurysm": 12.0, "fusiform": 2.0}
+"""A miss costs this many false alarms, so a finding is reported from odds of one to this."""
 GATE = "depth_high_less", 0.1
 """A section that is not even this much narrower than both its sides is never put to the SVM."""
 
@@ -56,6 +54,14 @@ def section_samples(cases: Sequence[Case]) -> Samples:
     )
 
 
+def throat_samples(cases: Sequence[Case]) -> Samples:
+    return Samples.of(
+        [case.throats.features for case in cases],
+        [case.throat_targets() for case in cases],
+        [case.patient for case in cases],
+    )
+
+
 def sac_samples(cases: Sequence[Case]) -> Samples:
     return Samples.of(
         [case.evidence.sacs.features for case in cases],
@@ -64,18 +70,22 @@ def sac_samples(cases: Sequence[Case]) -> Samples:
     )
 
 
+def cuts_of(detectors: Iterable[str]) -> dict[str, float]:
+    return {name: 1 / (1 + MISS_COST[name]) for name in detectors if name in MISS_COST}
+
+
 def train_detector(
     samples: Samples,
     backend: Backend,
     *,
     names: Sequence[str] | None = None,
     linear: bool = False,
+    gated: bool = False,
     positive_weight: float = 1.0,
 ) -> Detector:
-    """Search, fit and calibrate. `positive_weight` multiplies the odds."""
+    """Search, fit and calibrate an SVM. `positive_weight` multiplies the odds, where positives are rarer in life."""
     names = tuple(names or samples.features.names)
     x, y, patient = samples.features.select(names), samples.y, samples.patient
-    gated = GATE[0] in names
     if gated:
         passed = x[:, names.index(GATE[0])] >= GATE[1]
         for side in map(np.flatnonzero, (y, ~y)):
@@ -108,16 +118,17 @@ def train_model(
     cases: Sequence[Case], kernel: Kernel, feature_set: FeatureSet, base: VesselModel, backend: Backend
 ) -> VesselModel:
     """New detectors for the kinds that the marks show, stenosis or aneurysm. The others stay as in `base`."""
-    trained = {
-        kind: train_detector(
-            samples, backend, names=names, linear=kernel == Kernel.linear, positive_weight=MISS_COST[kind]
-        )
-        for kind, samples, names in (
-            ("stenosis", section_samples(cases), MUALLA_FEATURES if feature_set == FeatureSet.paper else None),
-            ("aneurysm", sac_samples(cases), None),
-        )
-        if has_both_classes(samples.y)
-    }
+    is_paper, linear = feature_set == FeatureSet.paper, kernel == Kernel.linear
+    sections, trained, kept = section_samples(cases), {}, dict(base.detectors)
+    if has_both_classes(sections.y):
+        names = MUALLA_FEATURES if is_paper else None
+        trained["stenosis"] = train_detector(sections, backend, names=names, linear=linear, gated=not is_paper)
+        # Where there is no detector of whole lesions, the sections decide.
+        kept.pop("throat", None)
+        if not is_paper and has_both_classes((throats := throat_samples(cases)).y):
+            trained["throat"] = train_detector(throats, backend, linear=linear)
+    if has_both_classes((sacs := sac_samples(cases)).y):
+        trained["aneurysm"] = train_detector(sacs, backend, linear=linear)
     if not trained:
         raise RefusedError(
             f"the marks give one class only. Training needs {MIN_PER_CLASS} sections in marked stenoses, or "
@@ -126,13 +137,13 @@ def train_model(
         )
     provenance = {
         "version": gpucad.__version__,
-        "trained": list(trained),
+        "trained": [name for name in trained if name in KINDS],
         "kernel": kernel,
         "features": feature_set,
         "backend": backend.name,
         "trees": len(cases),
     }
-    return VesselModel(base.detectors | trained, provenance)
+    return VesselModel(kept | trained, provenance, cuts=base.cuts | cuts_of(trained))
 
 
 def cross_validate(

@@ -1,0 +1,125 @@
+"""Following a vessel through a throat that is too faint to segment, to wherever it comes out."""
+
+import numpy as np
+from scipy import ndimage
+
+from gpucad.backends.tables import ray_directions
+from gpucad.geometry import across, norm, sphere_directions, unit
+from gpucad.vessels.centreline.echoes import Depth
+from gpucad.vessels.centreline.graph import Graph, Path, along
+from gpucad.vessels.centreline.tips import Tip, cut_back
+from gpucad.vessels.lumen.image import Image
+
+MIN_RADIUS_MM, MIN_RADIUS_VOXELS = 0.5, 1.0
+"""Of inscribed balls. A thinner vessel is lost because it is thin, and may well end against another."""
+MAX_BRIDGE_MM, MAX_BRIDGE_RADII, STEP_VOXELS = 14.0, 7.0, 0.9
+BEAM = 16
+"""Ways that are kept for each tip."""
+TURN, TURN_COST = 0.3, 0.12
+"""In radians a step, and in units of the logarithm of brightness."""
+TURNS = np.vstack([[0, 0], TURN * ray_directions(6)])
+MIN_RIDGE, MIN_RIDGE_NOISE = 0.025, 0.9
+"""How far a bridge stands above what lies round it all the way: as a share of the contrast, and of the noise."""
+AROUND_VOXELS, AROUND = 2.5, sphere_directions(24)
+OWN_MM = 8.0
+"""A way that comes out nearer than this along its own vessel has only turned back."""
+
+
+def _least_ridge(image: Image) -> float:
+    return max(MIN_RIDGE * image.levels.contrast, MIN_RIDGE_NOISE * image.levels.noise)
+
+
+def _track(tips: list[Tip], image: Image, depth: Depth) -> dict[int, np.ndarray]:
+    """By place in the list, for tips that have one: the brightest smooth way out of the lumen and back into it."""
+    step, floor, tip = STEP_VOXELS * image.voxel_mm, _least_ridge(image), np.arange(len(tips))
+    place, heading = (np.array([[getattr(one, name)] for one in tips]) for name in ("point", "outward"))
+    radius = np.array([one.radius + image.voxel_mm for one in tips])
+    dark = np.percentile(image.at(place + 2.5 * radius[:, None, None] * AROUND), 40, axis=1)
+    steps_left = (np.maximum(MAX_BRIDGE_MM, MAX_BRIDGE_RADII * radius) + 2 * radius) / step
+    ways, score, ridge, has_left = (
+        place[:, :, None],
+        np.zeros((len(tips), 1)),
+        np.full((len(tips), 1), 4 * floor),
+        np.zeros((len(tips), 1), bool),
+    )
+    landed: dict[int, np.ndarray] = {}
+    while len(tip):
+        headings = unit(heading[:, :, None] + TURNS @ across(heading)).reshape(len(tip), -1, 3)
+        places = np.repeat(ways[:, :, -1], len(TURNS), axis=1) + step * headings
+        bright = image.at(places) - dark[tip, None]
+        gain = np.log(bright.clip(0) + floor).reshape(len(tip), -1, len(TURNS)) - TURN_COST * TURNS.any(axis=1)
+        scores = (score[..., None] + gain).reshape(len(tip), -1)
+        own, best = np.arange(len(tip))[:, None], np.argsort(-scores, axis=1, kind="stable")[:, :BEAM]
+        before = own, best // len(TURNS)
+        ways, heading, score = (
+            np.concatenate([ways[before], places[own, best, None]], axis=2),
+            headings[own, best],
+            scores[own, best],
+        )
+        ridge = (2 * ridge[before] + bright[own, best].clip(max=4 * floor)) / 3
+        is_inside = depth(ways[:, :, -1]) > 0
+        has_left = has_left[before] | ~is_inside
+        has_landed = (has_left & is_inside)[:, 0]
+        landed |= dict(zip(tip[has_landed].tolist(), ways[has_landed, 0], strict=True))
+        going = (
+            ~has_landed
+            & (ridge.max(axis=1) > floor)
+            & (steps_left[tip] > ways.shape[2])
+            & (image.room(ways[:, 0, -1]) > 0)
+        )
+        tip, ways, heading, score, ridge, has_left = (
+            each[going] for each in (tip, ways, heading, score, ridge, has_left)
+        )
+    return landed
+
+
+def _is_ridge(way: np.ndarray, image: Image, depth: Depth) -> bool:
+    """Whether a way stands above what lies round it, wherever it is outside the lumen."""
+    ring = way[:, None] + AROUND_VOXELS * image.voxel_mm * ray_directions(8) @ across(unit(np.gradient(way, axis=0)))
+    contrast = ndimage.gaussian_filter1d(image.at(way) - np.median(image.at(ring), axis=1), 1.2)
+    return bool(contrast[depth(way) <= 0].min() >= _least_ridge(image))
+
+
+def _landing(graph: Graph, paths: list[Path], point: np.ndarray, tips: dict[int, Tip]) -> int | None:
+    """The node at which a way that ends at `point` joins one of some paths: a free end, or a new junction."""
+    best = None
+    for path in paths:
+        at_mm = np.linspace(0, path.arc[-1], int(path.arc[-1] / graph.voxel_mm) + 2)
+        rows = along([path], at_mm[None])[0]
+        outside = norm(rows[:, :3] - point) - rows[:, 3]
+        if best is None or outside.min() < best[0]:
+            best = outside.min(), path, at_mm[outside.argmin()], rows[outside.argmin(), 3]
+    if best is None or best[0] > best[3] + 3 * graph.voxel_mm:
+        return None
+    _, path, at, radius = best
+    for node, apart in sorted(zip(path.ends, (at, path.arc[-1] - at), strict=True), key=lambda end: end[1]):
+        if apart < (tips[node].behind_mm if node in tips else 0) + radius + graph.voxel_mm:
+            return node
+    return graph.split(path, at)
+
+
+def bridge(graph: Graph, tips: list[Tip], image: Image, depth: Depth) -> list[np.ndarray]:
+    """Join free ends to other vessels along ridges of the image. Gives the ridges."""
+    wide = [tip for tip in tips if tip.radius >= max(MIN_RADIUS_MM, MIN_RADIUS_VOXELS * image.voxel_mm)]
+    ways = _track(wide, image, depth) if wide and image.kind != "mask" else {}
+    ways = {i: way for i, way in ways.items() if _is_ridge(way, image, depth)}
+    free, ridges = {tip.node: tip for tip in tips}, []
+    for i in sorted(ways, key=lambda i: len(ways[i])):
+        tip, way = wide[i], ways[i]
+        if tip.node not in free:
+            continue
+        own = graph.at[tip.node][0]
+        others = [path for path in graph.near(way[-1]) if path is not own]
+        if own.arc[-1] < OWN_MM:
+            others = [path for path in others if set(path.ends).isdisjoint(own.ends)]
+        if (node := _landing(graph, others, way[-1], free)) is None:
+            continue
+        for end in (tip.node, node):
+            if end in free:
+                cut_back(graph, free.pop(end))
+        first, last = (graph.at[end][0].starting_at(end).rows[0] for end in (tip.node, node))
+        middle = np.column_stack([way, depth(way).clip(graph.voxel_mm / 4)])[2:]
+        graph.add(Path((tip.node, node), np.vstack([first, middle, last])))
+        graph.heal(tip.node, node)
+        ridges.append(way)
+    return ridges
