@@ -11,7 +11,7 @@ from gpucad.vessels.findings.finding import Finding
 from gpucad.vessels.lumen.image import DEPOSIT
 from gpucad.vessels.tree import Tree
 
-NEAR_MISS = 0.5
+NEAR_MISS = 0.7
 """What has this share of the probability at which it would be reported is pointed out."""
 FEW_RELIABLE, COARSE_VOXELS = 0.35, 3.0
 PLACES_NAMED = 3

@@ -66,10 +66,13 @@ class Tree:
 
     @cached_property
     def routes(self) -> Routes:
-        sections = self.sections
-        sizes = sections.diameter, sections.min_diameter, sections.max_diameter
+        lines, sections, image = self.lines, self.sections, self.image
+        # A section that is not round may lie partly outside the lumen, which is never narrower than its ball.
+        diameter = np.maximum(sections.diameter, 2 * lines.radius * ~sections.is_round)
+        sizes = diameter, sections.min_diameter, sections.max_diameter
         trust = sections.reliable, sections.is_round, sections.is_whole
-        return Routes(self.lines, *sizes, *trust, self.ends.goes_on, self.image.voxel_mm)
+        to_cut_mm = image.to_cut(lines.points)
+        return Routes(lines, *sizes, *trust, self.ends.goes_on, to_cut_mm, image.voxel_mm, image.kind == "mask")
 
     @cached_property
     def tubes(self) -> Tubes:

@@ -39,7 +39,9 @@ def test_grades(percent, diameter, length, eccentricity, spacing, points):
     (finding,) = result.findings
     figures = finding.figures
     assert (finding.kind, figures["percent_stenosis"]) == ("stenosis", pytest.approx(percent, abs=points))
-    assert figures["percent_wasid"] >= figures["percent_stenosis"] >= figures["percent_nascet"]
+    # The vessel tapers, so its proximal side is the wider.
+    assert figures["percent_wasid"] > figures["percent_nascet"]
+    assert (figures["percent_wasid"] + figures["percent_nascet"]) / 2 == pytest.approx(percent, abs=points)
     assert figures["length_mm"] == pytest.approx(length, abs=3)
     assert np.linalg.norm(finding.point_mm - vessel.at(middle)) < 2
 

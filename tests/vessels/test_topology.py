@@ -112,14 +112,14 @@ def test_every_inlet_is_a_root_and_no_outlet_is():
 
 
 def test_a_faint_mouth_is_joined_to_its_parent():
-    rods = ((6, 8, 2), (6, 8, 48), 5), ((6, 8, 25), (14, 8, 27), 0.75), ((14, 8, 27), (40, 8, 33), 3)
+    rods = ((6, 8, 2), (6, 8, 48), 5), ((6, 8, 25), (14, 8, 27), 0.55), ((14, 8, 27), (40, 8, 33), 3)
     result = analysed(angiogram(share(depth((46, 16, 50), *rods)), np.random.default_rng(0), noise=0.02))
     assert (len(result.branches), kinds(result), [flag.code for flag in result.flags][-1]) == (
         3,
         ["stenosis"],
         "bridged_gaps",
     )
-    assert result.findings[0].figures["percent_stenosis"] == pytest.approx(75, abs=5)
+    assert result.findings[0].figures["percent_stenosis"] == pytest.approx(82, abs=5)
 
 
 def test_no_reliable_section_is_far_under_a_voxel():

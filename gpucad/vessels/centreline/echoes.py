@@ -35,7 +35,7 @@ def in_a_sheet(probes: np.ndarray, headings: np.ndarray, depth: Depth, voxel_mm:
     """Whether the lumen stays deep to some side of each probe, past where a round vessel's wall would be."""
     reach = SIDEWAYS_RADII * probes[..., 3] + 0.5 * voxel_mm
     places = probes[..., None, :3] + reach[..., None, None] * (SIDEWAYS @ across(unit(headings)))
-    return np.asarray(depth(places).max(axis=-1) >= NO_WAIST * probes[..., 3])
+    return np.asarray(depth(places).max(axis=-1) >= np.maximum(NO_WAIST * probes[..., 3] - 0.2 * voxel_mm, 1e-6))
 
 
 def _way_round(graph: Graph, path: Path) -> list[Path]:
@@ -95,8 +95,11 @@ def drop_echoes(graph: Graph, depth: Depth) -> bool:
     in_junction = norm(probes[..., :3] - junctions[..., :3]) < junctions[..., 3] + graph.voxel_mm
     has_no_wall = is_flat.any(axis=1) & (np.sum(is_flat | in_junction, axis=1) >= MIN_SHARED)
     dropped: list[int] = []
-    # The shallowest go first, so that what stays runs along the middle.
-    for i in sorted(np.flatnonzero(has_no_wall), key=lambda i: probes[i, :, 3].mean() * (1 + paths[i].arc[-1]) ** 0.5):
+    # Blind paths go first, the slightest before the rest. Of a loop's sides, the longest and shallowest goes.
+    length, depth_mm = np.array([path.arc[-1] for path in paths]), probes[..., 3].mean(axis=1)
+    is_blind = np.array([len(graph.at[path.ends[1]]) == 1 for path in outward])
+    order = np.lexsort((np.where(is_blind, depth_mm * np.sqrt(1 + length), -length / depth_mm), ~is_blind))
+    for i in order[has_no_wall[order]]:
         if sorted(len(graph.at[node]) for node in paths[i].ends) <= [1, 2]:  # It has become the vessel's own end.
             continue
         others = _beside(graph, paths[i])

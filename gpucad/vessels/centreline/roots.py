@@ -7,7 +7,7 @@ from scipy.sparse import csr_array
 from scipy.sparse.csgraph import dijkstra
 
 from gpucad.errors import RefusedError
-from gpucad.geometry import norm
+from gpucad.geometry import norm, unit
 from gpucad.graphs import components
 from gpucad.vessels.centreline.polylines import Lines
 from gpucad.vessels.centreline.tips import EndKind, Ends
@@ -17,7 +17,7 @@ END_WIDTHS = 10
 """An end's size is the vessel's over this many widths, so that a taper says which end is the inlet."""
 TRUNK_WIDTHS = 3
 """A blind branch that is shorter may be an aneurysm, however wide."""
-TRUST = {EndKind.cut: 1.0, EndKind.open: 1.0, EndKind.flat: 0.97, EndKind.fading: 0.85, EndKind.dome: 0.85}
+TRUST = {EndKind.cut: 1.0, EndKind.open: 1.0, EndKind.flat: 0.98, EndKind.fading: 0.88, EndKind.dome: 0.95}
 STAND_IN = 0.65
 """The trust in a junction, for a trunk that frays and so has no clean end."""
 BOTTLENECK = 0.7
@@ -25,6 +25,7 @@ BOTTLENECK = 0.7
 MIN_INLET, MIN_TRUNK = 0.4, 0.55
 """Against a piece's main inlet: the narrowest other one, and the least trunk that it feeds."""
 MAX_TRIED = 50
+PARENT_WIDER = 1.15
 CONFLUENCE = 1.05
 """A trunk that is this much wider than an inlet is fed by the other ends that join it there too."""
 
@@ -57,6 +58,13 @@ def _unfed(lines: Lines, width: np.ndarray, end: int, roots: np.ndarray, least_t
     region = components(lines.nodes.max() + 1, *lines.nodes[width >= BOTTLENECK * width[end // 2]].T)[1]
     own = region[lines.nodes.ravel()[end]]
     branches = np.all(region[lines.nodes] == own, axis=1)
+    # Two outlets of a narrowed parent meet in a V. An inlet is the wider of a pair, or runs on into the other.
+    junction = lines.nodes.ravel()[end ^ 1]
+    beside = np.flatnonzero(np.any(lines.nodes == junction, axis=1) & (np.arange(len(width)) != end // 2))
+    pair = np.array([end // 2, beside[width[beside].argmax()]])
+    ways = unit(lines.points[lines.ends[pair].sum(axis=1) // 2] - lines.points[lines.ends.ravel()[end ^ 1]])
+    if ways[0] @ ways[1] > 0 and width[pair[0]] < PARENT_WIDER * width[pair[1]]:
+        return False
     return bool(width[branches].max() >= least_trunk and own not in region[roots])
 
 

@@ -5,7 +5,7 @@ from enum import IntEnum
 
 import numpy as np
 
-from gpucad.geometry import across, norm, unit
+from gpucad.geometry import across, norm, quantile, unit
 from gpucad.vessels.centreline.echoes import Depth, in_a_sheet
 from gpucad.vessels.centreline.graph import Graph, Path, along
 from gpucad.vessels.centreline.polylines import Lines
@@ -18,7 +18,7 @@ ON_AXIS = 0.85
 SLANT_RADII = 8.0
 """A face that cuts a vessel at 15 degrees draws its path off the axis for this far."""
 TRIED_RADII = np.arange(0, SLANT_RADII + 1, 0.6)
-PROBE_OFFSET, DOME_LEAD = 0.6, 0.08
+PROBE_OFFSET, DOME_LEAD, FLAT_LEAD = 0.6, 0.08, 0.11
 """In radii. A dome falls short by 0.2 at that offset from the axis, and a flat end by nothing."""
 FLAT_VOXELS = 2.5
 """An end of less radius is too small to show that it is flat."""
@@ -89,6 +89,7 @@ def free_tips(graph: Graph, image: Image, depth: Depth) -> list[Tip]:
     rows = along(list(paths.values()), tried_mm)
     in_corner = in_a_sheet(rows[:, 1:-1], rows[:, 2:, :3] - rows[:, :-2, :3], depth, graph.voxel_mm)
     in_corner |= image.to_cut(rows[:, 1:-1, :3]) < rows[:, 1:-1, 3] + graph.voxel_mm
+    in_corner[:, 0] |= in_corner[:, 1]  # At the very tip, the wedge may be thinner than a voxel.
     corner_mm = tried_mm[np.arange(len(radius)), 1 + np.cumprod(in_corner, axis=1).sum(axis=1)]
     return [_tip(node, path, radius[i], corner_mm[i], graph.voxel_mm) for i, (node, path) in enumerate(paths.items())]
 
@@ -169,11 +170,11 @@ def finish_ends(lines: Lines, image: Image) -> tuple[Lines, Ends]:
     rim, rim_radius = image.nearest_opening(wall)
     is_open = (norm(rim - wall) < rim_radius + 0.5 * radius) & (rim_radius > 0.5 * radius)
     is_cut = image.room(wall) < np.maximum(0.5 * radius, image.voxel_mm)
-    behind = (tip + inward * np.rint(np.arange(1, 5)[:, None] * 2 * (radius + 1) / lines.step[tip]).astype(int)).clip(
-        *lines.ends[lines.branch[tip]].T
-    )
-    is_fading = (radius < image.voxel_mm) | (lines.radius[tip] < FADED * np.median(lines.radius[behind], axis=0))
-    is_flat = np.abs(ahead[:, :1] - (ahead[:, 1:3] + ahead[:, 3:]) / 2).max(axis=1) < DOME_LEAD * radius
+    steps = np.rint(np.arange(1, 5)[:, None] * 2 * (radius + 1) / lines.step[tip]).astype(int)
+    behind = (tip + inward * steps).clip(*lines.ends[lines.branch[tip]].T)
+    calibre = np.nan_to_num(quantile(lines.radius[behind].T, ~lines.in_junction[behind].T, 0.5))
+    is_fading = (radius < image.voxel_mm) | (lines.radius[tip] < FADED * calibre)
+    is_flat = np.abs(ahead[:, :1] - (ahead[:, 1:3] + ahead[:, 3:]) / 2).max(axis=1) < FLAT_LEAD * radius
     is_fading &= ~is_flat | (radius < FLAT_VOXELS * image.voxel_mm)
     kinds = {EndKind.open: is_open, EndKind.cut: is_cut, EndKind.fading: is_fading, EndKind.flat: is_flat}
     kind = ends.kind[lines.nodes[free]] = np.select(list(kinds.values()), list(kinds), EndKind.dome)

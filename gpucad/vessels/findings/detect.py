@@ -15,7 +15,7 @@ from gpucad.vessels.model import VesselModel, shipped_model
 
 SAME_SAC_RADII, SAME_SAC_MM = 1.3, 1.0
 """Two balls are in one sac if they are within so many of their summed radii, and this much more."""
-NECK_RADII, NECK_MM = 1.3, 1.0
+NECK_RADII, NECK_MM = 1.05, 0.5
 """Sections so near to a sac's middle are of the sac or its neck."""
 MAY_BE_FUSIFORM = 0.2
 """What passes for a sac, but has this probability of being a spindle, is measured as one."""
@@ -66,7 +66,8 @@ class _Judge:
         figures = {name: column[i] for name, column in spindles.figures.items()}
         finding = Finding.at(self.evidence.lines, row, "aneurysm", probability, figures, shape=FUSIFORM)
         if not self.in_aneurysm[row] and self.is_found(finding, probability, cut):
-            self.in_aneurysm[self.evidence.routes.stretch(row, spindles.reach_mm[:, i])] = True
+            rows = self.evidence.routes.stretch(row, spindles.reach_mm[:, i])
+            self.in_aneurysm[rows] |= self.evidence.routes.calibre[rows] > figures["reference_diameter_mm"]
 
     def fusiform_aneurysms(self) -> np.ndarray:
         """Gives each spindle's probability."""
@@ -91,7 +92,9 @@ class _Judge:
             point, radius, row = sacs.points[middle], sacs.radius[middle], sacs.nearest[middle]
             is_free &= ~same & (norm(sacs.points - point) > 2 * radius)
             sac = Finding.at(lines, row, "aneurysm", probability[first], {"size_mm": 2 * radius}, point, shape=SACCULAR)
-            is_spindle = (by_spindle > MAY_BE_FUSIFORM) & (norm(lines.points[self.evidence.spindles.rows] - point) < radius)
+            is_spindle = (by_spindle > MAY_BE_FUSIFORM) & (
+                norm(lines.points[self.evidence.spindles.rows] - point) < radius
+            )
             if is_spindle.any():
                 self._fusiform(int(is_spindle.argmax()), probability[first], cut)
             elif self.is_found(sac, probability[first], cut):

@@ -41,7 +41,16 @@ class Evidence:
         profile = Profile(lines, tree.sections.diameter, tree.sections.reliable, width)
         sections = section_features(profile, tree.sections, tree.image.voxel_mm)
         branches = branch_features(junctions_of(lines, width), diameter, lines.length)
-        return cls(tree.routes, tree.blur_mm, tree.tubes.off_axis_mm(tree.routes), sections, find_sacs(tree, profile), width, diameter, branches)
+        return cls(
+            tree.routes,
+            tree.blur_mm,
+            tree.tubes.off_axis_mm(tree.routes),
+            sections,
+            find_sacs(tree, profile),
+            width,
+            diameter,
+            branches,
+        )
 
     @property
     def lines(self) -> Lines:
@@ -65,6 +74,4 @@ class Evidence:
         sacs = Sacs(**stored["sacs"] | {"features": Features.from_stored(stored["sacs"]["features"])})
         tables: Stored = {name: Features.from_stored(stored[name]) for name in ("sections", "branches")}
         tables |= {"routes": routes, "sacs": sacs}
-        from gpucad.vessels.measure.tubes import Tubes  # TEMP
-        tables["off_axis_mm"] = Tubes.of(routes).off_axis_mm(routes)  # TEMP
         return cls(**stored | tables)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gpucad.geometry import quantile
+from gpucad.geometry import quantile, unit
 from gpucad.learn.features import Columns, Features, either_way
 from gpucad.vessels.measure.routes import MAX_OVAL, Routes, Walk
 
@@ -15,6 +15,8 @@ SHOULDER = 0.75
 """A side begins where the vessel is under this share of the widest."""
 OTHER_VESSEL = 1.2
 """It ends where the vessel is this much wider than that, as where a coronary artery leaves the aorta."""
+AROUND_SHOULDER = np.arange(-6, 7)
+"""Samples, of which there are eight to a width."""
 BODY = 0.1
 """The aneurysm is all that has more than this share of the widening."""
 
@@ -63,8 +65,16 @@ def _features(routes: Routes, rows: np.ndarray, walk: Walk, off_axis_mm: np.ndar
         "side_sound": np.sum(near & routes.is_sound[walk.rows], axis=-1) / near.sum(axis=-1),
         "top_widths": np.log((walk.reach_mm(in_top) / peak).clip(0.1, 3)),
     }
-    shoulders = np.take_along_axis(walk.rows, np.argmin(in_top, axis=-1)[..., None], -1)[..., 0]
-    onward = np.sign(np.sum(routes.lines.tangents[shoulders] * np.diff(routes.lines.points[shoulders], axis=0), axis=2))[..., None]
+    # Where a trunk is cut, a route leaves it by a side branch: at an angle, and through sections that are not round.
+    shoulder = np.argmin(in_top, axis=-1)[..., None]
+    around = np.take_along_axis(walk.rows, (shoulder + AROUND_SHOULDER).clip(0, SAMPLES - 1), -1)
+    course = routes.lines.points[around]
+    inward, outward = unit(course[:, :, 2] - course[:, :, 0]), unit(course[:, :, -1] - course[:, :, -4])
+    pairs |= {
+        "shoulder_turn": np.sum(inward * outward, axis=-1),
+        "shoulder_round": routes.is_round[around].mean(axis=-1),
+    }
+    shoulders = around[..., -AROUND_SHOULDER[0]]
     return either_way(pairs) | {
         "top_is_reliable": walk.share(rows, routes.reliable, in_top),
         "top_is_round": walk.share(rows, routes.is_round, in_top),
@@ -73,7 +83,8 @@ def _features(routes: Routes, rows: np.ndarray, walk: Walk, off_axis_mm: np.ndar
         "top_against_ball": np.log(routes.ball_diameter[top].max(axis=1) / peak),
         "top_straightness": routes.straightness(rows, shoulders),
         "top_off_axis": (2 * off_axis_mm[top].mean(axis=1) / (peak - usual.max(axis=0))).clip(max=1.5),
-        "top_turn": np.sum(np.prod(routes.lines.tangents[shoulders] * onward, axis=0), axis=1),
+        "top_turn": -np.sum(outward[0] * outward[1], axis=-1),
+        "most_widening": np.log(peak / usual.max(axis=0)).clip(max=2),
         "sides_apart": np.abs(np.log(usual[0] / usual[1])).clip(max=1.5),
         "peak_mm": np.log(peak.clip(max=9)),
         "peak_voxels": np.log((peak / routes.voxel_mm).clip(max=14)),
@@ -86,6 +97,8 @@ def find_spindles(routes: Routes, off_axis_mm: np.ndarray) -> Spindles:
     size, (in_top, side) = routes.calibre[walk.rows], _sides(routes, rows, walk)
     usual = quantile(size, side, 0.5)
     kept = np.all(usual * MIN_WIDENING < peak[:, 0], axis=0) & ~np.any(in_top & (size > peak), axis=(0, 2))
+    # A wide vessel that is cut goes on, though no centreline may lead to its cut.
+    kept &= ~np.any(in_top & (routes.to_cut_mm[walk.rows] < 0.6 * size), axis=(0, 2))
 
     foot = np.minimum(usual, quantile(size, _nearest(side), 0.25))[..., None]
     reach_mm = walk.reach_mm(walk.unbroken(size > foot + BODY * (peak - foot)))
@@ -96,4 +109,6 @@ def find_spindles(routes: Routes, off_axis_mm: np.ndarray) -> Spindles:
         "length_mm": reach_mm.sum(axis=0)[kept],
         "reference_diameter_mm": usual.min(axis=0)[kept],
     }
-    return Spindles(rows[kept], figures, reach_mm[:, kept], Features.of(_features(routes, rows[kept], walk.of(kept), off_axis_mm)))
+    return Spindles(
+        rows[kept], figures, reach_mm[:, kept], Features.of(_features(routes, rows[kept], walk.of(kept), off_axis_mm))
+    )

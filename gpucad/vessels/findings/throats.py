@@ -96,6 +96,7 @@ def _throat_features(routes: Routes, rows: np.ndarray, walk: Walk, sides: Sides,
         "lesion_straightness": routes.straightness(rows, shoulders),
         "lesion_alignment": np.abs(np.sum(np.prod(lines.tangents[shoulders], axis=0), axis=1)),
         "core_widths": np.log((walk.reach_mm(in_core).sum(axis=0) / reference).clip(0.2, 5)),
+        "is_mask": np.full(len(rows), routes.is_mask),
         "vessel_mm": np.log(reference.clip(max=4.5)),
         "vessel_voxels": np.log((reference / routes.voxel_mm).clip(max=12)),
     }
@@ -131,9 +132,8 @@ def _graded(routes: Routes, rows: np.ndarray, walk: Walk, sides: Sides, least_mm
 
 def find_throats(routes: Routes, blur_mm: np.ndarray, in_aneurysm: np.ndarray) -> Throats:
     """`in_aneurysm` marks rows that are no part of any healthy side."""
-    # A tip or a face of the volume makes no vessel narrower, and a lumen is never narrower than its ball.
-    size = np.maximum(routes.diameter, 2 * routes.lines.radius * ~routes.is_round)
-    size = np.where(routes.is_whole, size, np.maximum(size, routes.calibre))
+    # A tip or a face of the volume makes no vessel narrower.
+    size = np.where(routes.is_whole, routes.diameter, np.maximum(routes.diameter, routes.calibre))
     rows = _dips(routes, size)
     walk, least_mm = walk_from(routes, rows), unblurred(routes, rows, blur_mm[rows])
     sides = healthy_sides(routes, rows, walk, in_aneurysm)
@@ -141,5 +141,4 @@ def find_throats(routes: Routes, blur_mm: np.ndarray, in_aneurysm: np.ndarray) -
     is_own = _saddles(size, rows, walk).min(axis=0) - size[rows] > OWN_LESION * (reference - size[rows])
     is_narrow = (least_mm < (1 - MIN_PERCENT / 100) * reference) & (sides.diameter_mm.min(axis=0) > MIN_RISE * least_mm)
     kept = is_own & is_narrow & (reference >= least_diameter(routes.voxel_mm)) & ~in_aneurysm[rows]
-    kept &= size[rows] == routes.diameter[rows]
     return _graded(routes, rows[kept], walk.of(kept), sides.of(kept), least_mm[kept])

@@ -23,7 +23,7 @@ MIN_TUBE_SCORE = 0.62
 the real angiograms that we have 0.77 or more.
 """
 SPECK_MM = 12.0
-"""A loose piece of a mask or a surface that is shorter is a speck, unless it is long and round like a vessel."""
+"""A loose piece of a mask or a surface that is shorter is a speck, unless it is long and round, or goes on unseen."""
 
 
 def _tube_score(lines: Lines, sections: Sections) -> float:
@@ -48,7 +48,8 @@ def vessel_branches(lines: Lines, sections: Sections, image: Image) -> np.ndarra
     if not is_vessel.any():
         raise RefusedError(NOT_ROUND)
     if not is_volume:
-        return np.flatnonzero((is_vessel | (length > SPECK_MM))[piece])
+        is_cut = along_piece(image.to_cut(lines.points) < lines.radius + image.voxel_mm) > 0
+        return np.flatnonzero((is_vessel | is_cut | (length > SPECK_MM))[piece])
 
     in_diameters = lines.step * sections.is_round / sections.diameter.clip(2 * image.voxel_mm)
     run = np.bincount(lines.branch, in_diameters)

@@ -74,7 +74,10 @@ class Routes:
     is_whole: np.ndarray
     goes_on: np.ndarray
     """By node."""
+    to_cut_mm: np.ndarray
     voxel_mm: float
+    is_mask: bool
+    """A mask's thin vessels are a voxel or two, and so come and go. Grey values show far finer changes."""
 
     @cached_property
     def step_mm(self) -> float:

@@ -114,7 +114,7 @@ def _cast(lines: Lines, image: Image, rays: int, window_mm: float, rows: Rows = 
     plain = _is_plain(samples[0], limit, MAX_BUMP, voxel)
 
     angle, elongation = _long_axes(samples[0])
-    flat = np.flatnonzero((elongation > FLAT_FROM) & ~lines.in_junction[rows])
+    flat = np.flatnonzero(elongation > FLAT_FROM)
     cos, sin, stretch = np.cos(angle[flat]), np.sin(angle[flat]), np.ones(len(peak))
     turned = np.array([[cos, sin], [-sin, cos]]).transpose(2, 0, 1) @ axes[flat]
     scale = np.stack([elongation[flat].clip(max=MAX_STRETCH), stretch[flat]], axis=1)

@@ -13,6 +13,8 @@ SAMPLES, REACH_WIDTHS, REACH_MM = 9, 2.2, 7.0
 """A side's usual calibre is its median over this reach, so a sac must fill less than half of it."""
 SLACK = 1.08
 """A healthy vessel swells by this much."""
+MAX_STEP = 2.5
+"""Nor is a vessel so many times as wide as all that it leads to. A sac that gives off a twig is."""
 SWOLLEN = 1.08
 """Against the tube. Such a section's middle is drawn towards the sac, so the axis is carried across from either side."""
 SPACING_MM, SPACING_RADII = 1.0, 0.45
@@ -40,6 +42,7 @@ class Tubes:
         seen = routes.calibre[walk.rows] * (walk.is_real | walk.goes_on[..., None])
         sides = np.sort(seen, axis=-1)[..., SAMPLES // 2]
         narrow, wide = (np.minimum(own, SLACK * side) / 2 for side in (sides.min(axis=0), sides.max(axis=0)))
+        wide = np.minimum(wide, np.where(narrow > 0, MAX_STEP * narrow, wide))
         through = routes.throughness.reshape(-1, 2).min(axis=1)[lines.branch[rows]] >= 1
         size = np.maximum(np.sqrt(routes.diameter * routes.widest), routes.ball_diameter)[rows]
         is_swollen = np.convolve(size > SWOLLEN * 2 * wide, np.ones(3))[1:-1] > 0
