@@ -13,8 +13,8 @@ from training.lesions import GRADES, aneurysm, stenosis
 from training.trees import as_angiogram, as_mask, as_surface, enlarged
 
 STATES = ("healthy", "phantom", "forked", "touching", "phantom", "beaded", "trunk", "phantom", "beaded", "forked")
-"""In turn. A `trunk` is a healthy aorta with thin branches, a `beaded` vessel has fusiform aneurysms, and a `forked` one
-has plaque through its bifurcation.
+"""In turn. A `trunk` is a healthy aorta with thin branches, a `beaded` vessel has fusiform aneurysms, and a `forked`
+one has plaque through its bifurcation.
 """
 
 

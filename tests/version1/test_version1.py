@@ -11,10 +11,10 @@ import h5py
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from version1.frozen import tree_of_version_1
 from version1.inputs import CHESTS, TREES, noisy
 
 from gpucad import Scan, analyze_vessels, read_scan, score_calcium
-from gpucad.backends.tables import ray_directions
 from gpucad.batch.cohort import write_cohort
 from gpucad.batch.journal import open_journal
 from gpucad.calcium import pipeline
@@ -23,12 +23,10 @@ from gpucad.calcium.model import CalciumModel, shipped_model
 from gpucad.learn.classifiers import logistic
 from gpucad.learn.features import Features
 from gpucad.vessels import model as vessel_model
-from gpucad.vessels.centreline.polylines import Lines
-from gpucad.vessels.centreline.tips import EndKind, Ends
 from gpucad.vessels.findings.balls import ball_features
 from gpucad.vessels.findings.features import Evidence
 from gpucad.vessels.measure.profiles import Profile
-from gpucad.vessels.tree import Balls, widths
+from gpucad.vessels.tree import widths
 
 HERE = Path(__file__).parent
 CALCIUM_MODELS = ("network", "1nn", "sffs-1nn", "two-stage-knn", "two-stage-svm", "ldc", "qdc", "shipped")
@@ -69,19 +67,6 @@ def assert_holds(new, old, where="result"):
             assert_holds(*pair, f"{where}[{i}]")
     else:
         assert new == (pytest.approx(old, abs=2e-3) if isinstance(old, float) else old), where
-
-
-def tree_of_version_1(name):
-    """The centrelines, sections and balls that version 1 found in a tree. Features are measured against those."""
-    old, found = golden(f"tree-{name}"), analyze_vessels(tree(name), backend="cpu").detail.tree
-    sizes = {key: old[key] for key in ("area", "circumference", "max_diameter", "min_diameter", "reliable")}
-    outline, is_whole = old["contour"][..., None] * ray_directions(24), np.ones(len(old["area"]), bool)
-    sections = replace(found.sections, outline=outline, is_round=old["reliable"], is_whole=is_whole, **sizes)
-    lines = Lines(*(old[key] for key in ("points", "radius", "starts", "nodes")))
-    ends = Ends(np.where(old["domes"], EndKind.dome, EndKind.flat), old["domes"], np.zeros(len(old["domes"]), bool))
-    return replace(found, lines=lines, sections=sections, roots=old["roots"], ends=ends), Balls(
-        old["summits"], old["summit_radius"]
-    )
 
 
 def assert_same_features(table, names, values, rows=slice(None)):

@@ -1,5 +1,7 @@
 """Following a vessel through a throat that is too faint to segment, to wherever it comes out."""
 
+from typing import NamedTuple
+
 import numpy as np
 from scipy import ndimage
 
@@ -20,7 +22,10 @@ TURN, TURN_COST = 0.3, 0.12
 TURNS = np.vstack([[0, 0], TURN * ray_directions(6)])
 MIN_RIDGE, MIN_RIDGE_NOISE = 0.025, 0.9
 """How far a bridge stands above what lies round it all the way: as a share of the contrast, and of the noise."""
-AROUND_VOXELS, AROUND = 2.5, sphere_directions(24)
+PLAIN_RIDGE = 4.0
+"""Times the least. Anything brighter counts as this, so that a way which has lost its ridge is soon given up."""
+AROUND_VOXELS, AROUND_RADII, AROUND = 2.5, 2.5, sphere_directions(24)
+"""Where the background is read: round a bridge, and round a tip."""
 OWN_MM = 8.0
 """A way that comes out nearer than this along its own vessel has only turned back."""
 
@@ -29,47 +34,49 @@ def _least_ridge(image: Image) -> float:
     return max(MIN_RIDGE * image.levels.contrast, MIN_RIDGE_NOISE * image.levels.noise)
 
 
+class _Beams(NamedTuple):
+    """[tips, BEAM, ...]: the best ways so far from each tip, the very best first."""
+
+    ways: np.ndarray
+    heading: np.ndarray
+    score: np.ndarray
+    ridge: np.ndarray
+    """The brightness of the last few steps."""
+    has_left: np.ndarray
+
+    def grown(self, image: Image, dark: np.ndarray) -> "_Beams":
+        """By a step, straight on or turning."""
+        floor, count = _least_ridge(image), len(dark)
+        headings = unit(self.heading[:, :, None] + TURNS @ across(self.heading))  # [tips, ways, turns, 3]
+        places = self.ways[:, :, -1:] + STEP_VOXELS * image.voxel_mm * headings
+        bright = image.at(places) - dark[:, None, None]
+        scores = self.score[..., None] + np.log(bright.clip(0) + floor) - TURN_COST * TURNS.any(axis=1)
+        way, turn = np.divmod(np.argsort(-scores.reshape(count, -1), axis=1, kind="stable")[:, :BEAM], len(TURNS))
+        old = np.arange(count)[:, None], way
+        new = (*old, turn)
+        ridge = (2 * self.ridge[old] + bright[new].clip(max=PLAIN_RIDGE * floor)) / 3
+        ways = np.concatenate([self.ways[old], places[new][:, :, None]], axis=2)
+        return _Beams(ways, headings[new], scores[new], ridge, self.has_left[old])
+
+
 def _track(tips: list[Tip], image: Image, depth: Depth) -> dict[int, np.ndarray]:
     """By place in the list, for tips that have one: the brightest smooth way out of the lumen and back into it."""
-    step, floor, tip = STEP_VOXELS * image.voxel_mm, _least_ridge(image), np.arange(len(tips))
     place, heading = (np.array([[getattr(one, name)] for one in tips]) for name in ("point", "outward"))
-    radius = np.array([one.radius + image.voxel_mm for one in tips])
-    dark = np.percentile(image.at(place + 2.5 * radius[:, None, None] * AROUND), 40, axis=1)
-    steps_left = (np.maximum(MAX_BRIDGE_MM, MAX_BRIDGE_RADII * radius) + 2 * radius) / step
-    ways, score, ridge, has_left = (
-        place[:, :, None],
-        np.zeros((len(tips), 1)),
-        np.full((len(tips), 1), 4 * floor),
-        np.zeros((len(tips), 1), bool),
-    )
+    radius, floor = np.array([one.radius + image.voxel_mm for one in tips]), _least_ridge(image)
+    dark = np.percentile(image.at(place + AROUND_RADII * radius[:, None, None] * AROUND), 40, axis=1)
+    most_steps = (np.maximum(MAX_BRIDGE_MM, MAX_BRIDGE_RADII * radius) + 2 * radius) / (STEP_VOXELS * image.voxel_mm)
+    tip, nothing = np.arange(len(tips)), np.zeros((len(tips), 1))
+    beams = _Beams(place[:, :, None], heading, nothing, nothing + PLAIN_RIDGE * floor, nothing > 0)
     landed: dict[int, np.ndarray] = {}
     while len(tip):
-        headings = unit(heading[:, :, None] + TURNS @ across(heading)).reshape(len(tip), -1, 3)
-        places = np.repeat(ways[:, :, -1], len(TURNS), axis=1) + step * headings
-        bright = image.at(places) - dark[tip, None]
-        gain = np.log(bright.clip(0) + floor).reshape(len(tip), -1, len(TURNS)) - TURN_COST * TURNS.any(axis=1)
-        scores = (score[..., None] + gain).reshape(len(tip), -1)
-        own, best = np.arange(len(tip))[:, None], np.argsort(-scores, axis=1, kind="stable")[:, :BEAM]
-        before = own, best // len(TURNS)
-        ways, heading, score = (
-            np.concatenate([ways[before], places[own, best, None]], axis=2),
-            headings[own, best],
-            scores[own, best],
-        )
-        ridge = (2 * ridge[before] + bright[own, best].clip(max=4 * floor)) / 3
-        is_inside = depth(ways[:, :, -1]) > 0
-        has_left = has_left[before] | ~is_inside
-        has_landed = (has_left & is_inside)[:, 0]
-        landed |= dict(zip(tip[has_landed].tolist(), ways[has_landed, 0], strict=True))
-        going = (
-            ~has_landed
-            & (ridge.max(axis=1) > floor)
-            & (steps_left[tip] > ways.shape[2])
-            & (image.room(ways[:, 0, -1]) > 0)
-        )
-        tip, ways, heading, score, ridge, has_left = (
-            each[going] for each in (tip, ways, heading, score, ridge, has_left)
-        )
+        beams = beams.grown(image, dark[tip])
+        is_inside = depth(beams.ways[:, :, -1]) > 0
+        beams.has_left[~is_inside] = True
+        has_landed = (beams.has_left & is_inside)[:, 0]
+        landed |= dict(zip(tip[has_landed].tolist(), beams.ways[has_landed, 0], strict=True))
+        is_lost = (beams.ridge.max(axis=1) <= floor) | (image.room(beams.ways[:, 0, -1]) <= 0)
+        going = ~has_landed & ~is_lost & (beams.ways.shape[2] < most_steps[tip])
+        tip, beams = tip[going], _Beams(*(each[going] for each in beams))
     return landed
 
 

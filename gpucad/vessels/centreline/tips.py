@@ -26,6 +26,8 @@ PLAINLY_FLAT_MM = 3.5
 """A radius. The top of a small sac may be flat by chance."""
 FADED = 0.65
 """An end that is less than this share as wide as the vessel behind it has faded away."""
+IN_LUMEN = 0.1
+"""Of the contrast. A tip that smoothing has left somewhere darker is not run on."""
 ADDED = np.array([0.25, 0.5, 0.75, 1])
 
 
@@ -154,33 +156,43 @@ def _grown(lines: Lines, tip: np.ndarray, inward: np.ndarray, added: np.ndarray)
     )
 
 
+def _has_faded(lines: Lines, tip: np.ndarray, inward: np.ndarray, radius: np.ndarray) -> np.ndarray:
+    """Against four points behind each tip, about a width apart."""
+    steps = np.rint(np.arange(1, 5)[:, None] * 2 * (radius + 1) / lines.step[tip]).astype(int)
+    behind = (tip + inward * steps).clip(*lines.ends[lines.branch[tip]].T).T
+    return np.asarray(lines.radius[tip] < FADED * quantile(lines.radius[behind], ~lines.in_junction[behind], 0.5))
+
+
+def _kinds(course: _Course, ahead: np.ndarray, wall: np.ndarray, has_faded: np.ndarray, image: Image) -> np.ndarray:
+    (rim, rim_radius), radius = image.nearest_opening(wall), course.radius
+    is_flat = np.abs(ahead[:, :1] - (ahead[:, 1:3] + ahead[:, 3:]) / 2).max(axis=1) < FLAT_LEAD * radius
+    is_plainly_flat = is_flat & (radius >= FLAT_VOXELS * image.voxel_mm)
+    kinds = {
+        EndKind.open: (norm(rim - wall) < rim_radius + radius / 2) & (rim_radius > radius / 2),
+        EndKind.cut: image.room(wall) < np.maximum(radius / 2, image.voxel_mm),
+        EndKind.fading: (has_faded | (radius < image.voxel_mm)) & ~is_plainly_flat,
+        EndKind.flat: is_flat,
+    }
+    return np.asarray(np.select(list(kinds.values()), list(kinds), EndKind.dome))
+
+
 def finish_ends(lines: Lines, image: Image) -> tuple[Lines, Ends]:
     """Run each free end on to the middle of its cap, or to the centre of its dome, and say what kind of end it is."""
     free, nodes = lines.degree == 1, lines.nodes.max() + 1
     ends = Ends(np.zeros(nodes, int), np.zeros(nodes, bool), np.zeros(nodes, bool))
     if not free.any():
         return lines, ends
-    tip, inward = lines.ends[free], np.broadcast_to([1, -1], free.shape)[free]
+    tip, inward, node = lines.ends[free], np.broadcast_to([1, -1], free.shape)[free], lines.nodes[free]
     course = _Course.of(lines, tip, inward, image)
     ahead, radius = course.lumen_ahead(image), course.radius
-    is_rounded = ahead[:, 0] - np.sort(ahead[:, 1:], axis=1)[:, 2:].mean(axis=1) > DOME_LEAD * radius
-    to_wall = np.maximum(ahead[:, 0], np.median(ahead, axis=1)) * (image.at(course.points) > image.levels.at(0.1))
-
+    to_wall = np.maximum(ahead[:, 0], np.median(ahead, axis=1)) * (image.at(course.points) > image.levels.at(IN_LUMEN))
     wall = course.at(to_wall[:, None])[:, 0]
-    rim, rim_radius = image.nearest_opening(wall)
-    is_open = (norm(rim - wall) < rim_radius + 0.5 * radius) & (rim_radius > 0.5 * radius)
-    is_cut = image.room(wall) < np.maximum(0.5 * radius, image.voxel_mm)
-    steps = np.rint(np.arange(1, 5)[:, None] * 2 * (radius + 1) / lines.step[tip]).astype(int)
-    behind = (tip + inward * steps).clip(*lines.ends[lines.branch[tip]].T)
-    calibre = np.nan_to_num(quantile(lines.radius[behind].T, ~lines.in_junction[behind].T, 0.5))
-    is_fading = (radius < image.voxel_mm) | (lines.radius[tip] < FADED * calibre)
-    is_flat = np.abs(ahead[:, :1] - (ahead[:, 1:3] + ahead[:, 3:]) / 2).max(axis=1) < FLAT_LEAD * radius
-    is_fading &= ~is_flat | (radius < FLAT_VOXELS * image.voxel_mm)
-    kinds = {EndKind.open: is_open, EndKind.cut: is_cut, EndKind.fading: is_fading, EndKind.flat: is_flat}
-    kind = ends.kind[lines.nodes[free]] = np.select(list(kinds.values()), list(kinds), EndKind.dome)
-    ends.goes_on[lines.nodes[free]] = is_open | is_cut | (kind == EndKind.flat) & (radius > PLAINLY_FLAT_MM)
-    ends.is_rounded[lines.nodes[free]] = is_rounded
 
-    added = course.at((to_wall - (is_rounded & ~is_open & ~is_cut) * radius).clip(0.01)[:, None] * ADDED)
-    added[is_open] += ADDED[:, None] * (rim - wall)[is_open, None]
+    kind = ends.kind[node] = _kinds(course, ahead, wall, _has_faded(lines, tip, inward, radius), image)
+    is_open, is_unseen = kind == EndKind.open, (kind == EndKind.open) | (kind == EndKind.cut)
+    ends.goes_on[node] = is_unseen | (kind == EndKind.flat) & (radius > PLAINLY_FLAT_MM)
+    ends.is_rounded[node] = ahead[:, 0] - np.sort(ahead[:, 1:], axis=1)[:, 2:].mean(axis=1) > DOME_LEAD * radius
+
+    added = course.at((to_wall - (ends.is_rounded[node] & ~is_unseen) * radius).clip(0.01)[:, None] * ADDED)
+    added[is_open] += ADDED[:, None] * (image.nearest_opening(wall)[0] - wall)[is_open, None]
     return _grown(lines, tip, inward, added), ends

@@ -9,8 +9,11 @@ from gpucad.vessels.measure.routes import Routes, Walk
 
 SAMPLES, REACH_WIDTHS, MIN_REACH_MM = 64, 9.0, 28.0
 """A side is followed this far, which is past a long plaque or the widening after a throat."""
-RECOVERED = 0.92
-"""A lesion's shoulder is where the vessel has regained this share of what it lost."""
+HIGH, USUAL = 0.85, 0.4
+"""Quantiles of a side: one that is above any plaque, and one that is below an aneurysm's shoulders."""
+NEAR_ANEURYSM_MM = 4.0
+RECOVERED, PAST_SHOULDER = 0.92, 1.2
+"""A lesion's shoulder is where the vessel has regained this share of its loss. Health begins a fifth further on."""
 HEALTHY_WIDTHS, HEALTHY_FROM = 4.0, 0.85
 """The healthy stretch is at most this long, and leaves out what is under this share of its level."""
 LEVEL_WITHIN, SURE_WIDTHS, SURE_RISE = 0.12, 1.5, 0.15
@@ -72,51 +75,56 @@ def _past_widening(
     return np.where((is_widened & (trust[::-1] > 0.5))[..., None], end, healthy)
 
 
-def healthy_sides(routes: Routes, throats: np.ndarray, walk: Walk, in_aneurysm: np.ndarray) -> Sides:
-    size, far_mm, throat = routes.calibre[walk.rows], walk.distance_mm, routes.diameter[throats]
-    sound = (routes.is_sound & ~in_aneurysm)[walk.rows]
-    is_wider = size > (1 + SURE_RISE / 2) * throat[:, None]
-    has_own = np.sum(sound & walk.is_own & is_wider, axis=-1) >= 2
-    usable = np.where(has_own[..., None], sound & walk.is_own, walk.is_real & ~in_aneurysm[walk.rows])
+def _usable(routes: Routes, throat: np.ndarray, walk: Walk, in_aneurysm: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The samples that may speak for each side, and whether those lie before any junction that changes the calibre."""
+    size, is_clear = routes.calibre[walk.rows], ~in_aneurysm[walk.rows]
+    own = routes.is_sound[walk.rows] & is_clear & walk.is_own
+    has_own = np.sum(own & (size > (1 + SURE_RISE / 2) * throat[:, None]), axis=-1) >= 2
+    usable = np.where(has_own[..., None], own, walk.is_real & is_clear)
     usable[..., 0] |= ~usable.any(axis=-1)
-
     # What rises towards an aneurysm is its shoulder. Past one, only the vessel's usual size counts.
-    meets_aneurysm = np.any(in_aneurysm[walk.rows] & (far_mm < 2 * throat[:, None] + 4), axis=-1)
-    high = np.where(meets_aneurysm, quantile(size, usable, 0.4), quantile(size, usable, 0.85))
-    usable &= ~meets_aneurysm[..., None] | (size <= high[..., None] * (1 + LEVEL_WITHIN))
-    halfway = (throat + high) / 2
-    risen = usable & (size >= np.minimum(halfway, 2 * halfway - throat)[..., None] - 1e-9)
+    meets_aneurysm = np.any(~is_clear & (walk.distance_mm < 2 * throat[:, None] + NEAR_ANEURYSM_MM), axis=-1)
+    usual = quantile(size, usable, USUAL) * (1 + LEVEL_WITHIN)
+    return usable & (~meets_aneurysm[..., None] | (size <= usual[..., None])), has_own
+
+
+def _recovery(size: np.ndarray, throat: np.ndarray, walk: Walk, usable: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The level to which each side rises, the samples up to its shoulder, and those at that level beyond it."""
+    high = quantile(size, usable, HIGH)
+    risen = usable & (size >= np.minimum((throat + high) / 2, high)[..., None])
     level = quantile(size, risen, 0.5)
-    recovered = np.minimum(throat + RECOVERED * (level - throat), level)
-    shoulder = np.argmax(size >= recovered[..., None], axis=-1)
-    shoulder_mm = np.take_along_axis(far_mm, shoulder[..., None], -1)
-    beyond = risen & (far_mm >= 1.2 * shoulder_mm) & (size >= HEALTHY_FROM * level[..., None])
-    healthy = np.where(beyond.any(axis=-1, keepdims=True), beyond, risen & (size >= level[..., None]))
-    stride_mm = far_mm[..., :1].clip(routes.step_mm)
-    healthy &= np.cumsum(healthy, axis=-1) * stride_mm <= (HEALTHY_WIDTHS * level[..., None]).clip(stride_mm)
+    shoulder = np.argmax(size >= np.minimum(throat + RECOVERED * (level - throat), level)[..., None], axis=-1)
+    shoulder_mm = np.take_along_axis(walk.distance_mm, shoulder[..., None], -1)
+    beyond = risen & (walk.distance_mm >= PAST_SHOULDER * shoulder_mm) & (size >= HEALTHY_FROM * level[..., None])
+    at_level = np.where(beyond.any(axis=-1, keepdims=True), beyond, risen & (size >= level[..., None]))
+    return level, np.arange(size.shape[-1]) <= shoulder[..., None], at_level
+
+
+def healthy_sides(routes: Routes, throats: np.ndarray, walk: Walk, in_aneurysm: np.ndarray) -> Sides:
+    size, throat = routes.calibre[walk.rows], routes.diameter[throats]
+    usable, has_own = _usable(routes, throat, walk, in_aneurysm)
+    level, lesion, at_level = _recovery(size, throat, walk, usable)
+    stride_mm = walk.distance_mm[..., :1].clip(routes.step_mm)
+    healthy = at_level & (np.cumsum(at_level, axis=-1) <= (HEALTHY_WIDTHS * level[..., None] / stride_mm).clip(1))
 
     is_level = usable & (np.abs(size / quantile(size, healthy, 0.5)[..., None] - 1) < LEVEL_WITHIN)
     level_widths = has_own * np.sum(is_level * stride_mm, axis=-1) / level
     trust = (level_widths / SURE_WIDTHS).clip(0, 1) * ((level / throat - 1) / SURE_RISE).clip(0, 1)
-    healthy = _past_widening(size, usable, healthy, far_mm, trust)
-    diameter = quantile(size, healthy, 0.5)
-    width = quantile(np.where(sound, routes.narrowest[walk.rows], size), healthy, 0.5)
-    step_down = np.where(has_own, 1, ACROSS_JUNCTION)
-    middle_mm = quantile(far_mm, healthy, 0.5).clip(routes.step_mm)
-    return Sides(
-        diameter * step_down,
-        width * step_down,
-        middle_mm,
-        far_mm <= shoulder_mm,
-        level_widths,
-        trust.clip(ACROSS_TRUST),
+    healthy = _past_widening(size, usable, healthy, walk.distance_mm, trust)
+
+    callipers = np.where(routes.is_sound, routes.narrowest, routes.calibre)[walk.rows]
+    diameter, width = (
+        quantile(each, healthy, 0.5) * np.where(has_own, 1, ACROSS_JUNCTION) for each in (size, callipers)
     )
+    middle_mm = quantile(walk.distance_mm, healthy, 0.5).clip(routes.step_mm)
+    return Sides(diameter, width, middle_mm, lesion, level_widths, trust.clip(ACROSS_TRUST))
 
 
 def unblurred(routes: Routes, throats: np.ndarray, blur_mm: np.ndarray) -> np.ndarray:
     """The throats' diameters, less what blur along the vessel adds to them from their shoulders.
 
-    Blurring the measured areas once more adds about as much again, whatever the lesion's shape. That much is taken off.
+    Blurring the measured areas once more adds about as much again, whatever the lesion's shape. That much is taken off,
+    but never more than the blur itself.
     """
     own, walk = routes.diameter[throats], routes.walk(throats, 0, 12)
     course = routes.lines.points[np.insert(walk.rows, 0, throats, axis=-1)]
@@ -125,6 +133,6 @@ def unblurred(routes: Routes, throats: np.ndarray, blur_mm: np.ndarray) -> np.nd
     # With steps longer than the blur, the samples' own variance falls short of it.
     total = 1 + weight.sum(axis=(0, 2))
     weight *= (blur_mm**2 * total / np.sum(weight * far_mm**2, axis=(0, 2)).clip(1e-30)).clip(1, 1e3)[:, None]
-    around = np.minimum(routes.diameter, routes.girth.max())[walk.rows]
+    around = routes.diameter[walk.rows]
     again = np.sqrt((own**2 + np.sum(weight * around**2, axis=(0, 2))) / (1 + weight.sum(axis=(0, 2))))
     return np.asarray(own - (again - own).clip(0, np.minimum(blur_mm, own / 2)))

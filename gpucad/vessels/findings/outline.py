@@ -29,7 +29,7 @@ DEPTHS, RING_RAYS = np.arange(-1.6, 2.6, 0.12), 16
 HIGHEST_NECK = -0.7
 """Planes, in radii below the middle of the sac's ball."""
 CLEAR_RADII, PASSING = 0.75, 0.85
-"""A neck lies so many of a vessel's radii above its axis, if the cosine between it and the way up is under the second."""
+"""A neck is so many of a vessel's radii above its axis, if its cosine with the way up is under the second."""
 BEYOND_RADII = 1.6
 """Wall that is so far from the ball's middle, and lies on a tube, is the parent's."""
 MIN_NECK_SHARE = 0.08

@@ -22,6 +22,7 @@ STUB_WIDTHS, STUB_MM = 2.0, 4.0
 """A blind way that is shorter than so many of its widths, and this much more, may be a sac or a spur."""
 SIDE_BRANCH = 0.45
 """A vessel keeps its calibre past a branch that is less than this share as wide: by Murray's law it loses about 3%."""
+CHANGE = 1 << 32
 TURN_COST = 0.25
 """The share of its width that a way on forfeits for each right angle that it turns."""
 
@@ -147,40 +148,36 @@ class Routes:
         return best, beside > SIDE_BRANCH * np.maximum(np.repeat(self.girth, 2), size[best])
 
     @cached_property
-    def _steps(self) -> tuple[np.ndarray, np.ndarray]:
-        """The next of each point, numbered `2 * row` going back and one more going forwards. And [2, ...] counts of
-        that step's being real, and of its changing the calibre.
+    def _jumps(self) -> list[tuple[np.ndarray, np.ndarray]]:
+        """For 1, 2, 4... steps: where each point leads, numbered `2 * row` going back and one more going forwards; and
+        how many of those steps are real, plus `CHANGE` for each that changes the calibre. `walk` adds what it needs.
         """
         lines, (best, changes) = self.lines, self._onward
         pointer = np.arange(2 * len(lines.radius)) + np.tile([-2, 2], len(lines.radius))
         last = 2 * lines.ends.ravel() + np.arange(lines.ends.size) % 2
         second = last[best ^ 1] + np.where(best % 2, 3, -3)  # The junction's own point is not met twice.
         pointer[last] = np.where(best >= 0, second, last)
-        counts = np.array([pointer != np.arange(len(pointer)), np.zeros(len(pointer))], np.int32)
-        counts[1, last] = changes
-        return pointer, counts
+        counts = (pointer != np.arange(len(pointer))).astype(int)
+        counts[last] += CHANGE * changes
+        return [(pointer, counts)]
 
     def walk(self, rows: np.ndarray, reach_mm: np.ndarray | float, samples: int) -> Walk:
         """From each of `rows`, in even strides that cover at least `reach_mm`."""
         stride = np.ceil(np.broadcast_to(reach_mm, rows.shape) / samples / self.step_mm - 0.01).astype(int).clip(1)
-        place, taken = np.array([2 * rows, 2 * rows + 1]), np.zeros((2, 2, len(rows)), np.int32)
-        jumps = [self._steps]
-        for _ in range(1, int(stride.max(initial=1)).bit_length()):
-            pointer, counts = jumps[-1]
-            jumps.append((pointer[pointer], counts + counts[:, pointer]))
-        movers = [np.flatnonzero(stride >> bit & 1) for bit in range(len(jumps))]
-        met, counted = np.empty((samples, *place.shape), int), np.empty((samples, *taken.shape), np.int32)
-        for k in range(samples):
-            for (pointer, counts), some in zip(jumps, movers, strict=True):
-                at = place[:, some]
-                taken[..., some] += counts.take(at, axis=1)
-                place[:, some] = pointer.take(at)
-            met[k], counted[k] = place, taken
-        steps, changes = np.moveaxis(counted, 0, -1)
-        is_real = steps == stride[:, None] * np.arange(1, samples + 1)
-        last_node = self.lines.nodes[self.lines.branch[place // 2], place % 2]
-        goes_on = is_real[..., -1] | self.goes_on[last_node]
-        return Walk(np.moveaxis(met, 0, -1) // 2, steps * self.step_mm, is_real, is_real & (changes == 0), goes_on)
+        wanted = np.tile(np.outer(stride, np.arange(1, samples + 1)), (2, 1, 1))
+        place, counted = np.repeat([2 * rows, 2 * rows + 1], samples), np.zeros(wanted.size, int)
+        for bit in range(int(wanted.max(initial=0)).bit_length()):
+            if bit == len(self._jumps):
+                pointer, counts = self._jumps[-1]
+                self._jumps.append((pointer.take(pointer), counts + counts.take(pointer)))
+            (pointer, counts), moving = self._jumps[bit], np.flatnonzero((wanted & (1 << bit)) > 0)
+            at = place.take(moving)
+            counted[moving] += counts.take(at)
+            place[moving] = pointer.take(at)
+        place, (changes, steps) = place.reshape(wanted.shape), np.divmod(counted.reshape(wanted.shape), CHANGE)
+        is_real, last = steps == wanted, place[..., -1]
+        goes_on = is_real[..., -1] | self.goes_on[self.lines.nodes[self.lines.branch[last // 2], last % 2]]
+        return Walk(place // 2, steps * self.step_mm, is_real, is_real & (changes == 0), goes_on)
 
     def stretch(self, row: int, reach_mm: np.ndarray) -> np.ndarray:
         """Every row from so far before one to so far after it."""

@@ -16,7 +16,7 @@ SLACK = 1.08
 MAX_STEP = 2.5
 """Nor is a vessel so many times as wide as all that it leads to. A sac that gives off a twig is."""
 SWOLLEN = 1.08
-"""Against the tube. Such a section's middle is drawn towards the sac, so the axis is carried across from either side."""
+"""Against the tube. A sac draws such a section's middle towards it, so the axis is carried across from either side."""
 SPACING_MM, SPACING_RADII = 1.0, 0.45
 """Between balls, at least. A tube's wall then dips by under 3% of its radius."""
 
