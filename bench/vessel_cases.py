@@ -20,7 +20,7 @@ def main(cases: list[Path]) -> None:
     for path in cases:
         result = analyze_vessels(path, backend=cpu)
         whole, started = result.seconds.compute, time.perf_counter()
-        evidence = Evidence.of(replace(result.detail.tree))
+        evidence = Evidence.of(replace(result.detail.tree), shipped_model())
         judge(evidence, shipped_model(), cpu)
         judging = time.perf_counter() - started
         print(

@@ -59,10 +59,15 @@ def sphere_directions(count: int) -> np.ndarray:
     return np.stack([np.sqrt(1 - z * z) * np.cos(angle), np.sqrt(1 - z * z) * np.sin(angle), z], axis=1)
 
 
+def _cross(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+    """As NumPy's, which on a few vectors spends most of its time before it starts."""
+    return np.asarray(a.take((1, 2, 0), -1) * b.take((2, 0, 1), -1) - a.take((2, 0, 1), -1) * b.take((1, 2, 0), -1))
+
+
 def across(tangents: np.ndarray) -> np.ndarray:
     """[n, 2, 3]: two unit vectors at right angles to each tangent and to each other."""
-    first = unit(np.cross(tangents, np.eye(3)[np.abs(tangents).argmin(axis=-1)]))
-    return np.stack([first, np.cross(tangents, first)], axis=-2)
+    first = unit(_cross(tangents, np.eye(3)[np.abs(tangents).argmin(axis=-1)]))
+    return np.stack([first, _cross(tangents, first)], axis=-2)
 
 
 def block_factors(spacing_mm: np.ndarray, shape: tuple[int, ...], cell_mm: float) -> list[int]:

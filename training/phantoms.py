@@ -44,12 +44,15 @@ def _leaving(trunk: Vessel, at_mm: float, branch: Vessel, rng: np.random.Generat
 
 def _trunk(rng: np.random.Generator) -> list[Vessel]:
     """With a root of three sinuses, or a bulb, or neither; and branches both long and cut short."""
-    diameter, kind = rng.uniform(7, 14), rng.random()
+    diameter, kind = rng.uniform(8, 15), rng.random()
     trunk = curved(
-        diameter * rng.uniform(2, 6), diameter, diameter * rng.uniform(0.7, 1), diameter * rng.uniform(1.5, 6)
+        diameter * np.exp(rng.uniform(0.3, 1.8)),
+        diameter,
+        diameter * rng.uniform(0.7, 1),
+        diameter * rng.uniform(1.5, 6),
     )
     vessels = [narrowed(trunk, trunk.arc[-1] / 2, -rng.uniform(10, 30), 2 * diameter) if kind > 0.7 else trunk]
-    if kind < 0.5:
+    if kind < 0.6:
         sides = across(unit(trunk.at(1) - trunk.points[0]))
         for angle in np.arange(3) * 2 * np.pi / 3:
             vessels.append(
@@ -58,9 +61,10 @@ def _trunk(rng: np.random.Generator) -> list[Vessel]:
                     diameter * rng.uniform(0.62, 0.8),
                 )
             )
-    for at in (0.5, 1, *rng.uniform(1, trunk.arc[-1] - 2, 2)):
-        width = max(diameter * rng.uniform(0.12, 0.22 if at <= 1 else 0.5), 1.5)
-        length = diameter / 2 + (25 if at <= 1 else width * rng.uniform(1, 6))
+    ostia = diameter * (rng.uniform(0.05, 0.7) + rng.uniform(0, 0.15, 2))
+    for k, at in enumerate((*ostia, *rng.uniform(1, trunk.arc[-1] - 2, rng.integers(0, 4)))):
+        width = max(diameter * rng.uniform(0.1, 0.2 if k < len(ostia) else 0.55), 1.4)
+        length = diameter / 2 + (25 if k < len(ostia) else width * rng.uniform(1, 6))
         vessels.append(_leaving(trunk, at, curved(length, width, 0.85 * width, rng.uniform(15, 40)), rng))
     return vessels
 

@@ -24,10 +24,15 @@ from training.processes import in_processes
 from training.vessel_cases import FOLDS, fold_of, form_of, load_cases
 
 NETWORKS = {
-    "aneurysm": {"hidden": (64, 32), "members": 7, "steps": 4800, "decay": 0.03, "blur": 0.25},
+    "aneurysm": {"hidden": (64, 32), "members": 7, "steps": 6000, "decay": 0.03, "blur": 0.33},
     "throat": {"hidden": (48, 24), "members": 5, "steps": 2400, "decay": 0.05, "blur": 0.3},
     "fusiform": {"hidden": (24, 12), "members": 5, "steps": 1200, "decay": 0.1, "blur": 0.3},
 }
+PILOT = {"hidden": (32, 16), "members": 1, "steps": 900, "decay": 0.03, "blur": 0.25}
+EASY_BELOW, EASY_KEPT = -5.0, 0.15
+"""Most bulges are plainly no sac. Of those that a small pilot scores so low, only this share is trained on."""
+AORTA_REPEATS = 5
+"""Healthy aortas are few among the cases, so each of their rows is shown this often."""
 SAC_REPEATS, REAL_SAC_REPEATS = 1, 2
 """Further copies of each sac among the rows, and of each real one again, since under 2% of the rows are sacs."""
 AS_THEY_CAME = ("real", "coarse", "rough")
@@ -37,7 +42,7 @@ STENOSIS_WEIGHT = 0.3
 FOR_SECTIONS = ("real", "surface", "volume", "mask", "phantom", "healthy", "touching")
 FOR_BRANCHES = ("real", "rough", "healthy", "phantom")
 LONG_FACTORS = {"long_narrowing": (0.35, 0.6), "long_widening": (1.55, 2.4)}
-LONG_WEIGHT = 0.03
+LONG_WEIGHT = 0.15
 """Every branch is altered once for training. Few are in life, and the sigmoid is fitted to that."""
 Table = tuple[Samples, np.ndarray, np.ndarray]
 """With how often each row is shown in training, and its weight in calibration."""
@@ -66,6 +71,10 @@ def _long_detector(cases: list[Case], kind: str) -> Detector:
     return train_detector(Samples.of(tables, targets, patients), HOST, positive_weight=LONG_WEIGHT)
 
 
+def _repeats(case: Case, y: np.ndarray) -> np.ndarray:
+    return np.where(~y & (form_of(case) == "trunk" or case.patient == "coronaries"), AORTA_REPEATS, 1)
+
+
 def _sacs(case: Case) -> Table:
     """Fusiform aneurysms count neither way. The features of balls are left out: they hang on spurs and roots."""
 
@@ -78,7 +87,7 @@ def _sacs(case: Case) -> Table:
     names = every.features.names[: every.features.names.index(FIRST_BALL_FEATURE)]
     values = np.vstack([every.features.select(names), real.features.select(names)[real.y]])
     y = np.append(every.y, real.y[real.y])
-    shown = np.append(1 + SAC_REPEATS * every.y, np.full(real.y.sum(), REAL_SAC_REPEATS))
+    shown = np.append(_repeats(case, every.y) + SAC_REPEATS * every.y, np.full(real.y.sum(), REAL_SAC_REPEATS))
     weight = (form_of(case) in AS_THEY_CAME) * (np.arange(len(y)) < len(every.y))
     return Samples(Features(names, values), y, np.full(len(y), case.patient)), shown, weight
 
@@ -98,7 +107,7 @@ def _spindles(case: Case) -> Table:
         if mark.certain and inside.any():
             target[np.argmax(inside * spindles.figures["size_mm"])] = 1
     samples = Samples.of([spindles.features], [target], [case.patient])
-    return samples, np.ones(len(samples.y), int), np.full(len(samples.y), form_of(case) != "crop")
+    return samples, _repeats(case, samples.y), np.full(len(samples.y), form_of(case) != "crop")
 
 
 TABLES = {"aneurysm": _sacs, "throat": _throats, "fusiform": _spindles}
@@ -106,7 +115,12 @@ TABLES = {"aneurysm": _sacs, "throat": _throats, "fusiform": _spindles}
 
 def _networks(name: str, x: np.ndarray, y: np.ndarray) -> Classifier:
     scaler = Scaler.of(x)
-    return replace(scaler, inner=Networks.fit(scaler.apply(x), y, **NETWORKS[name]))  # type: ignore[arg-type]
+    x = scaler.apply(x)
+    if name == "aneurysm":
+        is_easy = ~y & (Networks.fit(x, y, **PILOT).score(x, HOST) < EASY_BELOW)  # type: ignore[arg-type]
+        kept = ~is_easy | (np.random.default_rng(0).random(len(y)) < EASY_KEPT)
+        x, y = x[kept], y[kept]
+    return replace(scaler, inner=Networks.fit(x, y, **NETWORKS[name]))  # type: ignore[arg-type]
 
 
 def lesion_detectors(name: str, cases: Sequence[Case]) -> list[Detector]:

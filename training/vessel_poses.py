@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.spatial.transform import Rotation
@@ -11,11 +11,13 @@ from scipy.spatial.transform import Rotation
 from gpucad import Mesh, Scan, analyze_vessels
 from gpucad.backends import HOST
 from gpucad.geometry import norm
+from gpucad.io.marks import Mark
 from gpucad.io.meshes import read_mesh
 from gpucad.scan import regrid, transform
 from gpucad.vessels.findings.finding import Finding
 from gpucad.vessels.model import VesselModel
 from gpucad.vessels.pipeline import tree_of
+from gpucad.vessels.training.evaluation import matched
 from training.lesions import Wall
 from training.processes import in_processes
 from training.trees import STENOSES, as_angiogram, as_mask, shares
@@ -27,6 +29,15 @@ FROM_PERCENT, WITHIN_POINTS, SAME_MM = 40, 3, 4.0
 VOXEL_MM = (0.4, 0.4, 0.4)
 Posed = tuple[Scan | Mesh, np.ndarray]
 """An input, and the affine that took the tree there."""
+
+
+class Steadiness(NamedTuple):
+    kind: str
+    poses: int
+    """That report the lesion."""
+    spread: float
+    """Of its grade."""
+    is_marked: bool
 
 
 def _motion(rng: np.random.Generator) -> np.ndarray:
@@ -72,8 +83,7 @@ def _lesions(poses: list[list[Finding]]) -> list[list[Finding]]:
     return [group for group in listed if any(f.figures.get("percent_stenosis", 100) >= FROM_PERCENT for f in group)]
 
 
-def steadiness(pose: Callable[[], Posed], model: VesselModel) -> list[tuple[str, int, float]]:
-    """For each lesion: its kind, the poses that report it, and the spread of its grade."""
+def steadiness(pose: Callable[[], Posed], model: VesselModel, marks: list[Mark]) -> list[Steadiness]:
     poses = []
     for source, motion in (pose() for _ in range(POSES)):
         findings = analyze_vessels(source, backend=HOST, model=model, units="mm").findings
@@ -81,12 +91,17 @@ def steadiness(pose: Callable[[], Posed], model: VesselModel) -> list[tuple[str,
             [replace(f, point_mm=transform(np.linalg.inv(motion), np.array(f.point_mm)).tolist()) for f in findings]
         )
     return [
-        (group[0].kind, len(group), float(np.ptp([f.figures.get("percent_stenosis", 0) for f in group])))
+        Steadiness(
+            group[0].kind,
+            len(group),
+            float(np.ptp([f.figures.get("percent_stenosis", 0) for f in group])),
+            not matched(marks, group, group[0].kind)[1].all(),
+        )
         for group in _lesions(poses)
     ]
 
 
-def _one_tree(path: Path, model: VesselModel) -> dict[str, list[tuple[str, int, float]]]:
+def _one_tree(path: Path, model: VesselModel) -> dict[str, list[Steadiness]]:
     mesh, rng, marks = read_mesh(path), seeded(path, "poses"), labelled_sacs(path)
     wall = Wall(mesh, tree_of(mesh, HOST)[1])
     for _ in range(STENOSES):
@@ -99,7 +114,7 @@ def _one_tree(path: Path, model: VesselModel) -> dict[str, list[tuple[str, int, 
         "angiogram, padded and turned": lambda: restored(volume, rng, "reflect"),
         "mask, sampled afresh in each pose": lambda: (as_mask(shares(wall.mesh, VOXEL_MM, rng)), np.eye(4)),
     }
-    return {name: steadiness(pose, model) for name, pose in changes.items()}
+    return {name: steadiness(pose, model, marks) for name, pose in changes.items()}
 
 
 def pose_figures(data: Path, models: list[VesselModel]) -> dict[str, Any]:
@@ -108,11 +123,16 @@ def pose_figures(data: Path, models: list[VesselModel]) -> dict[str, Any]:
     figures: dict[str, Any] = {"trees": len(trees)}
     for change in trees[0]:
         for kind in ("aneurysm", "stenosis"):
-            poses, spread = np.transpose([row[1:] for tree in trees for row in tree[change] if row[0] == kind])
+            poses, spread, is_marked = np.transpose(
+                [row[1:] for tree in trees for row in tree[change] if row[0] == kind]
+            )
             figures[f"{change}: {kind}"] = {
                 "lesions": len(poses),
                 "in_every_pose": int(np.sum(poses == POSES)),
                 "and_within_3_points": int(np.sum((poses == POSES) & (spread <= WITHIN_POINTS))),
+                "marked": int(is_marked.sum()),
+                "marked_in_every_pose": int(np.sum(is_marked * (poses == POSES))),
+                "median_spread": round(np.median(spread), 1),
                 "worst_spread": round(spread.max(), 1),
             }
     return figures

@@ -63,7 +63,7 @@ def _analyze(
     scan, tree = tree_of(source, backend, **options)
 
     # 4. Findings
-    evidence = Evidence.of(tree)
+    evidence = Evidence.of(tree, model)
     judged = judge(evidence, model, backend, NEAR_MISS)
     findings = [*outlined(judged.findings, evidence.sacs, tree), *occlusions(tree)]
     findings.sort(key=lambda f: (KINDS.index(f.kind), -f.figures.get("percent_stenosis", 0), -f.probability))

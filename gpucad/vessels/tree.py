@@ -112,8 +112,7 @@ def _centrelines(image: Image, lumen: Voxels, medial: Medial) -> tuple[Lines, li
     def depth(points: np.ndarray) -> np.ndarray:
         return np.asarray(medial.radius_of_voxel[lumen.find(image.cell(points))])
 
-    while drop_echoes(graph, depth):
-        graph.simplify()
+    drop_echoes(graph, depth)
     tips = free_tips(graph, image, depth)
     bridges = bridge(graph, tips, image, depth)
     tips = [tip for tip in tips if len(graph.at[tip.node]) == 1]

@@ -26,6 +26,7 @@ PLAIN_RIDGE = 4.0
 """Times the least. Anything brighter counts as this, so that a way which has lost its ridge is soon given up."""
 AROUND_VOXELS, AROUND_RADII, AROUND = 2.5, 2.5, sphere_directions(24)
 """Where the background is read: round a bridge, and round a tip."""
+STUB_RADII = 4.0
 OWN_MM = 8.0
 """A way that comes out nearer than this along its own vessel has only turned back."""
 
@@ -105,9 +106,16 @@ def _landing(graph: Graph, paths: list[Path], point: np.ndarray, tips: dict[int,
     return graph.split(path, at)
 
 
+def _may_go_on(graph: Graph, tip: Tip) -> bool:
+    """A short blind branch may be a sac, which a bridge to a neighbour would turn into a vessel."""
+    path = graph.at[tip.node][0].starting_at(tip.node)
+    is_stub = len(graph.at[path.ends[1]]) > 1 and path.arc[-1] < path.rows[-1, 3] + STUB_RADII * tip.radius
+    return not is_stub and tip.radius >= max(MIN_RADIUS_MM, MIN_RADIUS_VOXELS * graph.voxel_mm)
+
+
 def bridge(graph: Graph, tips: list[Tip], image: Image, depth: Depth) -> list[np.ndarray]:
     """Join free ends to other vessels along ridges of the image. Gives the ridges."""
-    wide = [tip for tip in tips if tip.radius >= max(MIN_RADIUS_MM, MIN_RADIUS_VOXELS * image.voxel_mm)]
+    wide = [tip for tip in tips if _may_go_on(graph, tip)]
     ways = _track(wide, image, depth) if wide and image.kind != "mask" else {}
     ways = {i: way for i, way in ways.items() if _is_ridge(way, image, depth)}
     free, ridges = {tip.node: tip for tip in tips}, []

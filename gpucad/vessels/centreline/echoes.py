@@ -81,8 +81,8 @@ def _is_echo(graph: Graph, probes: np.ndarray, others: list[Path], depth: Depth)
     return bool(np.sum(is_seen & (norm(apart) < reach)) >= MIN_SHARED)
 
 
-def drop_echoes(graph: Graph, depth: Depth) -> bool:
-    """Remove blind paths, and sides of loops, that share their lumen with another path. Says whether there were any."""
+def _drop_some(graph: Graph, depth: Depth, cleared: set[tuple[Path, ...]]) -> bool:
+    """Says whether any went. `cleared` remembers each path that was no echo, with those beside it."""
     rings = [path for path in graph.paths if path.ends[0] == path.ends[1]]
     halved = [graph.split(ring, ring.arc[norm(ring.rows[:, :3] - ring.rows[0, :3]).argmax()]) for ring in rings]
     paths = [path for path in graph.paths if max(len(graph.at[node]) for node in path.ends) > 1]
@@ -103,8 +103,19 @@ def drop_echoes(graph: Graph, depth: Depth) -> bool:
         if sorted(len(graph.at[node]) for node in paths[i].ends) <= [1, 2]:  # It has become the vessel's own end.
             continue
         others = _beside(graph, paths[i])
-        if others and _is_echo(graph, probes[i], others, depth):
+        if not others or (paths[i], *others) in cleared:
+            continue
+        if _is_echo(graph, probes[i], others, depth):
             graph.remove(paths[i])
             dropped.extend(paths[i].ends)
+        else:
+            cleared.add((paths[i], *others))
     graph.heal(*dropped, *halved)
     return bool(dropped)
+
+
+def drop_echoes(graph: Graph, depth: Depth) -> None:
+    """Remove blind paths, and sides of loops, that share their lumen with another path."""
+    cleared: set[tuple[Path, ...]] = set()
+    while _drop_some(graph, depth, cleared):
+        graph.simplify()

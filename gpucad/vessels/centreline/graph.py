@@ -1,16 +1,18 @@
 """The skeleton as branches between junctions, with spurs and mere contacts taken out."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
+from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from gpucad.geometry import arc_lengths, interpolate, norm, unit
 from gpucad.vessels.centreline.skeleton import Medial
 
+T = TypeVar("T")
 SPUR_RADII = 1.7
 BOX_MARGIN_MM = 2.0
 
@@ -60,6 +62,7 @@ class Graph:
         self.at: dict[int, list[Path]] = defaultdict(list)
         """The paths at each node. A ring is there twice."""
         self._new_nodes = count(-1, -1)
+        self._judged: dict[tuple[Any, ...], Any] = {}
 
     @classmethod
     def of(cls, medial: Medial, edges: np.ndarray, voxel_mm: float) -> "Graph":
@@ -118,6 +121,13 @@ class Graph:
             if p.box[0] <= x <= p.box[3] and p.box[1] <= y <= p.box[4] and p.box[2] <= z <= p.box[5]
         ]
 
+    def _once(self, judge: Callable[[Path], T], path: Path) -> T:
+        """A judgement that rests only on a path and those at its ends, made again only when they have changed."""
+        key = (judge.__name__, path, *self.at[path.ends[0]], None, *self.at[path.ends[1]])
+        if key not in self._judged:
+            self._judged[key] = judge(path)
+        return cast(T, self._judged[key])
+
     def _overhang(self, path: Path) -> float:
         """How far a free-ended path reaches past what it would need to be a vessel; negative for a spur."""
         degrees = [len(self.at[node]) for node in path.ends]
@@ -141,9 +151,11 @@ class Graph:
         return float(min(past_junction, clear.max() - self.voxel_mm))
 
     def _prune(self) -> bool:
-        spurs = sorted((over, i, path) for i, path in enumerate(self.paths) if (over := self._overhang(path)) < 0)
+        spurs = sorted(
+            (over, i, path) for i, path in enumerate(self.paths) if (over := self._once(self._overhang, path)) < 0
+        )
         for *_, path in spurs:
-            if self.holds(path) and self._overhang(path) < 0:
+            if self.holds(path) and self._once(self._overhang, path) < 0:
                 self.remove(path)
                 self.heal(*path.ends)
         return bool(spurs)
@@ -168,7 +180,7 @@ class Graph:
         return all(a @ b <= -0.5 and abs(unit(a - b) @ unit(across)) <= 0.75 for a, b in headings)
 
     def _part_contacts(self) -> bool:
-        contacts = [path for path in self.paths if self._is_contact(path)]
+        contacts = [path for path in self.paths if self._once(self._is_contact, path)]
         for path in contacts:
             self.remove(path)
         self.heal(*(node for path in contacts for node in path.ends))

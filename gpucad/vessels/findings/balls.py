@@ -12,6 +12,7 @@ from gpucad.vessels.measure.profiles import Profile
 from gpucad.vessels.tree import Balls, Tree
 
 FIRST_BALL_FEATURE = "log_radius"
+"""A model reads all of them or none."""
 RAYS, REACH_RADII = 12, 4.0
 PLANES = across(sphere_directions(12)[:6])
 RAY_RANKS, CHORD_RANKS, BULGE_RANKS = (24, 40, 52, 60, 66, 70), (10, 20, 28, 32, 35), (4, 9, -1)

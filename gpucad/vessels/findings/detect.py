@@ -21,7 +21,9 @@ MAY_BE_FUSIFORM = 0.2
 """What passes for a sac, but has this probability of being a spindle, is measured as one."""
 MILD_PERCENT, MILD_CUT = 37.0, 0.4
 """Missing a milder stenosis costs little more than a false alarm does."""
-MIN_LONG_MM, MIN_LONG_WIDTHS = 6.0, 1.5
+MIN_LONG_MM, MIN_LONG_WIDTHS, MIN_LONG_RELIABLE = 8.0, 2.0, 0.6
+OUT_OF_STEP = 1.3
+"""A narrowed branch is this much thinner than one that it feeds, and a widened one wider than its parent."""
 LONG_KINDS = {"long_narrowing": 1.6, "long_widening": 0.6}
 """With the size that such a branch would usually have if it were healthy, against its own."""
 
@@ -36,8 +38,12 @@ class Judgement:
 
 
 def judged_branches(evidence: Evidence) -> np.ndarray:
-    beside_junction = (evidence.branches["has_parent"] + evidence.branches["has_children"]) > 0
-    return beside_junction & (evidence.lines.length > np.maximum(MIN_LONG_MM, MIN_LONG_WIDTHS * evidence.branch_width))
+    """Those beside a measured junction that are long enough, and clear enough of others, for their mean to be true."""
+    lines, beside_junction = evidence.lines, (evidence.branches["has_parent"] + evidence.branches["has_children"]) > 0
+    is_clear = np.bincount(lines.branch, evidence.routes.reliable) > MIN_LONG_RELIABLE * np.diff(lines.starts)
+    return (
+        beside_junction & is_clear & (lines.length > np.maximum(MIN_LONG_MM, MIN_LONG_WIDTHS * evidence.branch_width))
+    )
 
 
 def _likeliest_first(probability: np.ndarray, least: float) -> list[int]:
@@ -120,8 +126,12 @@ class _Judge:
 
     def _long_changes(self) -> Iterator[tuple[float, int, str]]:
         evidence, judged = self.evidence, judged_branches(self.evidence)
+        steps = {
+            "long_narrowing": -evidence.branches["to_widest_child"],
+            "long_widening": evidence.branches["to_parent"],
+        }
         for kind, healthy in LONG_KINDS.items():
-            probability, cut = self.opinion(kind, evidence.branches, judged)
+            probability, cut = self.opinion(kind, evidence.branches, judged & (steps[kind] > np.log(OUT_OF_STEP)))
             is_wide = healthy * np.nan_to_num(evidence.branch_diameter) >= least_diameter(evidence.routes.voxel_mm)
             yield from ((probability[branch], branch, kind) for branch in _likeliest_first(probability * is_wide, cut))
 

@@ -9,11 +9,13 @@ import numpy as np
 from gpucad.learn.features import Features
 from gpucad.learn.store import Stored
 from gpucad.vessels.centreline.polylines import Lines
+from gpucad.vessels.findings.balls import FIRST_BALL_FEATURE
 from gpucad.vessels.findings.sacs import Sacs, find_sacs
 from gpucad.vessels.findings.spindles import Spindles, find_spindles
 from gpucad.vessels.measure.junctions import branch_features, junctions_of
 from gpucad.vessels.measure.profiles import Profile, section_features
 from gpucad.vessels.measure.routes import Routes
+from gpucad.vessels.model import VesselModel
 from gpucad.vessels.tree import Tree, widths
 
 
@@ -36,7 +38,9 @@ class Evidence:
     branches: Features
 
     @classmethod
-    def of(cls, tree: Tree) -> "Evidence":
+    def of(cls, tree: Tree, model: VesselModel | None = None) -> "Evidence":
+        """With a `model`, it may lack features that only other models read."""
+        reads_balls = model is None or FIRST_BALL_FEATURE in model.detectors["aneurysm"].feature_names
         lines, width, diameter = tree.lines, widths(tree.lines, tree.sections), tree.diameters[:, 2]
         profile = Profile(lines, tree.sections.diameter, tree.sections.reliable, width)
         sections = section_features(profile, tree.sections, tree.image.voxel_mm)
@@ -46,7 +50,7 @@ class Evidence:
             tree.blur_mm,
             tree.tubes.off_axis_mm(tree.routes),
             sections,
-            find_sacs(tree, profile),
+            find_sacs(tree, profile if reads_balls else None),
             width,
             diameter,
             branches,

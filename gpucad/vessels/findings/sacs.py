@@ -54,11 +54,14 @@ def _standing_out(tree: Tree) -> Balls:
     return Balls(points[chosen], tree.balls.radius[chosen])
 
 
-def find_sacs(tree: Tree, profile: Profile) -> Sacs:
+def find_sacs(tree: Tree, profile: Profile | None) -> Sacs:
+    """With a `profile`, the features of balls are added."""
     balls, parts = _standing_out(tree), []
     for some in spans(len(balls.radius), AT_ONCE) or [slice(0)]:
         bulges, columns = described(tree, tree.tubes, Balls(balls.points[some], balls.radius[some]))
         parts.append((bulges.radius, bulges.upward, tree.tubes.rows[bulges.near[:, 0]], Features.of(columns).values))
     radius, upward, nearest, values = map(np.concatenate, zip(*parts, strict=True))
-    features = Features.of({Features.of(columns).names: values.T} | ball_features(tree, profile, balls))
+    features = Features.of(
+        {Features.of(columns).names: values.T} | (ball_features(tree, profile, balls) if profile else {})
+    )
     return Sacs(balls.points, radius, upward, nearest, features)
