@@ -45,6 +45,11 @@ def _intra_tree(path: Path, is_coarse: bool, model: VesselModel) -> dict[str, An
             for f, false in zip(result.findings, is_false, strict=True)
             if f.kind == "aneurysm"
         ],
+        "sizes": [
+            result.findings[hit.argmax()].figures["size_mm"] / extent_of(mark)
+            for mark, hit in zip(marks, hits, strict=True)
+            if hit.any()
+        ],
         "doubtful": int(np.sum(is_false & ~matched(doubtful, result.findings, "aneurysm")[1])),
         "severe": sum(f.kind == "stenosis" and f.is_grave for f in result.findings),
         "review": result.needs_review,
@@ -59,6 +64,9 @@ def intra_figures(data: Path, models: list[VesselModel], *, is_coarse: bool) -> 
     return {
         "found": _share([hit for tree in trees for hit in tree["found"]]),
         "missed_in": [path.stem for path, tree in zip(paths, trees, strict=True) if not all(tree["found"])],
+        "size_over_label_least_median_most": np.percentile(
+            [s for t in trees for s in t["sizes"]], (0, 50, 100)
+        ).tolist(),
         "false_a_tree": np.sum(is_true == 0) / len(trees),
         "of_them_at_doubtful_sites": sum(tree["doubtful"] for tree in trees) / len(trees),
         "severe_stenoses_a_tree": np.mean([tree["severe"] for tree in trees]),
