@@ -24,7 +24,7 @@ from gpucad.vessels.training.evaluation import Outcome, compare
 
 MAX_ROWS = 9000
 POSITIVE_COSTS = (1.0, 3.0)
-MISS_COST = {"stenosis": 3.0, "throat": 9.0, "aneurysm": 12.0, "fusiform": 1.5}
+MISS_COST = {"stenosis": 3.0, "throat": 20.0, "aneurysm": 14.0, "fusiform": 1.5}
 """A miss costs this many false alarms, so a finding is reported from odds of one to this."""
 GATE = "depth_high_less", 0.1
 """A section that is not even this much narrower than both its sides is never put to the SVM."""
