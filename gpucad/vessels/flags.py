@@ -9,6 +9,7 @@ from gpucad.results import SURE
 from gpucad.vessels.findings.features import Evidence
 from gpucad.vessels.findings.finding import Finding
 from gpucad.vessels.lumen.image import DEPOSIT
+from gpucad.vessels.model import EVEN_ODDS
 from gpucad.vessels.tree import Tree
 
 NEAR_MISS = 0.7
@@ -25,7 +26,9 @@ def _places(findings: Sequence[Finding]) -> str:
 def _of_findings(findings: Sequence[Finding], near_misses: Sequence[Finding]) -> Iterator[Flag]:
     grave = [finding for finding in findings if finding.is_grave]
     # An occlusion may always be a vessel that only fades, or a flaw in a mask.
-    if doubtful := [f for f in grave if f.probability < SURE or f.kind == "occlusion"]:
+    if doubtful := [
+        f for f in findings if f.probability < (SURE if f.is_grave else EVEN_ODDS) or f.kind == "occlusion"
+    ]:
         yield Flag("uncertain_finding", f"These could be wrong: {_places(doubtful)}.", review=True)
     if unmeasured := [finding for finding in grave if not finding.is_measured]:
         message = f"A throat, a neck or the healthy vessel could not be made out: {_places(unmeasured)}."

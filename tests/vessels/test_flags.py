@@ -63,3 +63,25 @@ def test_the_junction_where_a_ring_closes_is_on_a_loop():
     outlet = replace(inlet, points=inlet.points - [0, 38, 0], radius=0.7 * inlet.radius)
     junctions = analyze_vessels(mask([ring, inlet, outlet]), backend="cpu").bifurcations
     assert sorted((round(each["point_mm"][1] / 18), each["on_loop"]) for each in junctions) == [(-1, True), (0, False)]
+
+
+def doubting(cut):
+    """A model that gives every throat a probability of 0.3."""
+    throat = replace(shipped_model().detectors["throat"], sigmoid=(0, np.log(0.3 / 0.7)))
+    return replace(shipped_model(), detectors=shipped_model().detectors | {"throat": throat}, cuts={"throat": cut})
+
+
+@pytest.mark.parametrize(
+    ("percent", "cut", "found", "expected"),
+    [(44, 0.1, 1, {"uncertain_finding": True}), (60, 0.35, 0, {"possible_finding": True}), (60, 0.6, 0, {})],
+)
+def test_an_unlikely_finding_and_a_near_miss_go_to_review(percent, cut, found, expected):
+    result = analyze_vessels(stenosis(percent), model=doubting(cut), backend="cpu")
+    assert (len(result.findings), flags(result)) == (found, expected)
+
+
+@pytest.mark.parametrize(("name", "expected"), [("AN119", True), ("AN183", None)])
+def test_a_sac_that_branches_leave_has_an_uncertain_measure(data, name, expected):
+    result = analyze_vessels(data / f"vessels/intra/{name}.ply", backend="cpu")
+    assert "saccular" in [finding.shape for finding in result.findings]
+    assert flags(result).get("uncertain_measure") == expected

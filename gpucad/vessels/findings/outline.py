@@ -40,6 +40,8 @@ PARENT_WIDENS, PARENT_LEVELS = 1.25, 0.97
 """Against the least area so far below the sac's widest: a section is the parent's if its area is this much more, or
 has stopped falling.
 """
+MIN_BALL_SHARE = 0.5
+"""An outline that holds less of the sac's ball has been cut off high, as where branches leave from the sac."""
 SKIRT = 0.08
 """Wall under this share of the height may flare along the parent, and is no part of the longest chord."""
 WALL_WAYS, NEIGHBOURS, TWIG = 300, 7, 1.2
@@ -169,9 +171,10 @@ def _measured(finding: Finding, tree: Tree, radius: float, upward: np.ndarray) -
         "aspect_ratio": height_mm / neck_mm,
         "volume_mm3": _volume_and_centroid(wall)[0],
     }
+    is_measured = neck.is_closed and bool(figures["volume_mm3"] > MIN_BALL_SHARE * 4 / 3 * np.pi * radius**3)
     outline = Mesh(wall, _sphere()[2][:, :: 1 if np.linalg.det(image.frame) > 0 else -1])
     return replace(
-        finding, point_mm=millimetres(point), figures=rounded(figures), is_measured=neck.is_closed, outline=outline
+        finding, point_mm=millimetres(point), figures=rounded(figures), is_measured=is_measured, outline=outline
     )
 
 
