@@ -114,8 +114,10 @@ def _may_go_on(graph: Graph, tip: Tip) -> bool:
 
 
 def bridge(graph: Graph, tips: list[Tip], image: Image, depth: Depth) -> list[np.ndarray]:
-    """Join free ends to other vessels along ridges of the image. Gives the ridges."""
+    """Join free ends, other than open ones, to other vessels along ridges of the image. Gives the ridges."""
     wide = [tip for tip in tips if _may_go_on(graph, tip)]
+    rim, rim_radius = image.nearest_opening(np.reshape([tip.point for tip in wide], (-1, 3)))
+    wide = [tip for i, tip in enumerate(wide) if norm(rim[i] - tip.point) > 2 * rim_radius[i] + tip.behind_mm]
     ways = _track(wide, image, depth) if wide and image.kind != "mask" else {}
     ways = {i: way for i, way in ways.items() if _is_ridge(way, image, depth)}
     free, ridges = {tip.node: tip for tip in tips}, []

@@ -127,8 +127,8 @@ def _refined(band: Voxels, image: Image) -> Voxels:
     value = ((image.values.ravel().take(band.index) - levels.background) / levels.contrast).astype(np.float32)
     peak = band.spread(value) if image.kind == "surface" else band.spread(band.spread(value))
     start = value / np.maximum(peak, 1e-3).clip(max=1.5) - 0.5
-    if image.kind == "surface":
-        return band.where(start >= 0)
+    if image.kind == "surface":  # Its voids are often filled next, and inherited neighbours would be wasted.
+        return Voxels(band.index[start >= 0], band.shape)
     faces = band.neighbours[FACES, :-1]
 
     def laplacian(field: np.ndarray, outside: float) -> np.ndarray:

@@ -19,6 +19,8 @@ MIN_EXTENT_MM, MIN_RADIUS_MM, MAX_EXTENT_MM = 20.0, 0.25, 2500.0
 MAX_EXTENT_M = 1.5
 """A surface that is fewer units across is more likely a body's vessels in metres than a small one in centimetres."""
 MAX_RASTER_VOXELS = 400_000_000
+ROUGH_SIDE = 100
+"""Voxels along a first raster, which only measures the volume of a surface whose faces turn both ways."""
 SIZES_AN_OCTAVE = 64
 """Voxel sizes are steps of a ladder, so that the last bits of a surface's coordinates do not move its grid."""
 
@@ -108,7 +110,7 @@ def rasterise(
     if consistent:
         volume = abs(np.sum((corners[:, 0] - corners[0, 0]) * normals)) / 6
     else:
-        rough = _fill(corners, consistent, np.full(3, sides.max() / 200), 1)
+        rough = _fill(corners, consistent, np.full(3, sides.max() / ROUGH_SIDE), 1)
         volume = rough.voxels.sum() / FULL * rough.spacing_mm.prod()
     radius = 4 * volume / max(norm(normals).sum(), 1e-30)
     if radius < 1e-4 * sides.max():
