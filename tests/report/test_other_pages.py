@@ -15,7 +15,10 @@ def test_vessel_page(open_page, tmp_path):
     )
     page = open_page(tmp_path / "report.html")
     assert "<b>TOF</b>" in page.inner_text("header")
-    assert ["stenosis" in page.inner_text("#finding-1"), "Aneurysm" in page.inner_text("#finding-2")] == [True, True]
+    assert ["stenosis" in page.inner_text("#finding-1"), "Saccular aneurysm" in page.inner_text("#finding-2")] == [
+        True,
+        True,
+    ]
     assert (page.locator(".views circle").count(), page.locator("tbody tr").count()) == (6, 1)
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") <= 380
