@@ -23,7 +23,7 @@ from gpucad.vessels.centreline.tips import Ends, cut_back, finish_ends, free_tip
 from gpucad.vessels.lumen.frame import grid_frame
 from gpucad.vessels.lumen.image import Image
 from gpucad.vessels.lumen.segment import segment
-from gpucad.vessels.lumen.sparse import Voxels
+from gpucad.vessels.lumen.sparse import Voxels, distinct
 from gpucad.vessels.lumen.voids import filled
 from gpucad.vessels.measure.likeness import NOT_ROUND, vessel_branches
 from gpucad.vessels.measure.routes import Routes
@@ -129,8 +129,7 @@ def _centrelines(image: Image, lumen: Voxels, medial: Medial) -> tuple[Lines, li
 def _with_bridges(index: np.ndarray, bridges: list[np.ndarray], image: Image) -> np.ndarray:
     if not bridges:
         return index
-    index = np.sort(np.append(index, image.cell(np.vstack(bridges))))
-    return index[np.diff(index, prepend=-1) != 0]  # np.unique hashes, which is far slower on a whole lumen.
+    return distinct(np.append(index, image.cell(np.vstack(bridges))))
 
 
 def _measured(image: Image, lumen: Voxels, threshold: float | None) -> Tree:

@@ -17,7 +17,7 @@ from gpucad.geometry import across, norm, sphere_directions, unit
 from gpucad.io.meshes import Mesh
 from gpucad.results import millimetres
 from gpucad.vessels.findings.finding import SACCULAR, Finding, rounded
-from gpucad.vessels.findings.sac_features import NEAR_TUBES, rays_from
+from gpucad.vessels.findings.sac_features import NEAR_TUBES, rays_from, wall_level
 from gpucad.vessels.findings.sacs import Sacs
 from gpucad.vessels.lumen.image import Image
 from gpucad.vessels.measure.routes import SIDE_BRANCH
@@ -101,7 +101,7 @@ def _cuts_vessel(tree: Tree, point: np.ndarray, radius: float, normals: np.ndarr
 
 def _neck(tree: Tree, point: np.ndarray, radius: float, upward: np.ndarray, level: float) -> Neck:
     image = tree.image
-    frame = np.vstack([across(upward @ image.frame.T) @ image.frame, upward])
+    frame = np.vstack([image.across(upward), upward])
     normals, axes = TILTS @ frame, across(TILTS) @ frame
     middles = point - radius * DEPTHS[:, None] * normals[:, None]  # [tilts, depths, 3]
     settings = level, max(radius / 3, 0.6 * image.voxel_mm), OPEN_RADII * radius, 0
@@ -155,7 +155,7 @@ def _volume_and_centroid(wall: np.ndarray) -> tuple[float, np.ndarray]:
 
 def _measured(finding: Finding, tree: Tree, radius: float, upward: np.ndarray) -> Finding:
     point, image = np.array(finding.point_mm), tree.image
-    level = (min(float(image.at(point[None])[0]), image.levels.at(1.5)) + image.levels.background) / 2
+    level = float(wall_level(image, point[None])[0])
     neck = _neck(tree, point, radius, upward, level)
     point += max(0.3 * radius - (point - neck.middle) @ neck.upward, 0) * neck.upward
     wall = _wall(image, point, radius, neck)

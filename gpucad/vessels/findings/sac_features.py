@@ -36,11 +36,16 @@ class Bulges:
     """[bulges, NEAR_TUBES]: the tubes' nearest balls."""
 
 
+def wall_level(image: Image, points: np.ndarray) -> np.ndarray:
+    """Halfway from the background to each point's value, which calcium may not raise past 1.5 times blood's."""
+    return np.asarray((np.minimum(image.at(points), image.levels.at(1.5)) + image.levels.background) / 2)
+
+
 def rays_from(
     image: Image, points: np.ndarray, ways: np.ndarray, step_mm: np.ndarray, limit_mm: np.ndarray
 ) -> np.ndarray:
     """[points, 2 * ways]: the distance to the wall along each way, and then against each."""
-    level = (np.minimum(image.at(points), image.levels.at(1.5)) + image.levels.background) / 2
+    level = wall_level(image, points)
     settings = tuple(np.repeat([level, step_mm, limit_mm, 0 * level], len(ways), axis=1))
     axes = np.tile(np.stack([ways, 0 * ways], axis=1), (len(points), 1, 1))
     rays = image.cast(np.repeat(points, len(ways), axis=0), axes, settings, 2)[0]
@@ -85,7 +90,7 @@ def _rings(image: Image, points: np.ndarray, radius: np.ndarray, upward: np.ndar
     middles = points[:, None] + (radius[:, None] * RINGS)[..., None] * upward[:, None]
     level = (image.at(points) + image.levels.background) / 2
     settings = tuple(np.repeat([level, radius / 2.5, 3 * radius, 0 * level], len(RINGS), axis=1))
-    axes = np.repeat(across(upward @ image.frame.T) @ image.frame, len(RINGS), axis=0)
+    axes = np.repeat(image.across(upward), len(RINGS), axis=0)
     rays = image.cast(middles.reshape(-1, 3), axes, settings, RING_RAYS)[0].reshape(-1, len(RINGS), RING_RAYS)
     rays *= (image.at(middles) > level[:, None])[..., None] / radius[:, None, None]
     chords = (rays[..., : RING_RAYS // 2] + rays[..., RING_RAYS // 2 :]) / 2

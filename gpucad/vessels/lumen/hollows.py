@@ -11,7 +11,7 @@ import numpy as np
 from scipy.spatial import ConvexHull, KDTree
 
 from gpucad.geometry import spans, sphere_directions
-from gpucad.vessels.lumen.sparse import Voxels, gaps
+from gpucad.vessels.lumen.sparse import Voxels, distinct, gaps
 
 MIN_SPAN_MM, MAX_SPAN_MM = 1.2, 20.0
 CELL = 2
@@ -113,5 +113,5 @@ def hollows(lumen: Voxels, spacing_mm: np.ndarray) -> np.ndarray:
         if not is_done[i]:
             found.append(_inside(cup.wall, lumen.shape))
             is_done[search.query_ball_point(middles[i], cup.radius_mm)] = True
-    index = np.sort(np.concatenate(found))
-    return index[~is_lumen.ravel().take(index) & (np.diff(index, prepend=-1) != 0)]
+    index = distinct(np.concatenate(found))
+    return index[~is_lumen.ravel().take(index)]

@@ -9,7 +9,7 @@ from scipy.spatial import KDTree
 from gpucad.backends import HOST, Backend
 from gpucad.backends.tables import Array
 from gpucad.errors import RefusedError
-from gpucad.geometry import norm, spans, trilinear
+from gpucad.geometry import across, norm, spans, trilinear
 from gpucad.scan import spacing_of, transform
 
 MAX_VALUE = 16000
@@ -68,6 +68,10 @@ class Image:
         """Rows are the directions of the grid's x, y and z. What is cast along them turns with the tree."""
         left, _, right = np.linalg.svd((self.affine[:3, :3] / self.spacing_mm).T[::-1])
         return np.asarray(left @ right)
+
+    def across(self, directions: np.ndarray) -> np.ndarray:
+        """As `geometry.across`, but chosen by the grid's axes, so that they turn with the tree."""
+        return np.asarray(across(directions @ self.frame.T) @ self.frame)
 
     def placed(self, affine: np.ndarray) -> "Image":
         """The same voxels somewhere else, with no second upload."""

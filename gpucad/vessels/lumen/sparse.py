@@ -9,6 +9,12 @@ from gpucad.backends import HOST
 from gpucad.backends.tables import AXES
 
 
+def distinct(index: np.ndarray) -> np.ndarray:
+    """As `np.unique` of flat indices. That hashes, which is far slower on a whole lumen."""
+    index = np.sort(index)
+    return index[np.diff(index, prepend=-1) != 0]
+
+
 def gaps(index: np.ndarray, row: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """The start and stop of each stretch of background between rising indices, and whether it stays within one row."""
     last = np.flatnonzero(np.diff(index) > 1)
