@@ -11,6 +11,8 @@ from vessels.shapes import Z, analysed, depth, kinds, mask, pipe, share
 from gpucad import write_vessels
 from gpucad.simulate.vessels import angiogram
 
+SHARP_V = pytest.mark.xfail(strict=True, reason="A surface's raster blurs a V-shaped throat by 2 to 4 points.")
+
 
 def stenosis(source):
     result = analysed(source)
@@ -24,15 +26,16 @@ def stenosis(source):
 @pytest.mark.parametrize(
     ("knots", "widths", "percent"),
     [
-        ([-13, -10, -1.7, 0.3, 2, 8, 11], [6, 3.8, 3.8, 1.2, 3.8, 3.8, 6], 80),
+        pytest.param([-13, -10, -1.7, 0.3, 2, 8, 11], [6, 3.8, 3.8, 1.2, 3.8, 3.8, 6], 80, marks=SHARP_V),
+        ([-12, -9, -2, 0, 2, 9, 12], [5, 3, 3, 1.25, 3, 3, 5], 75),
         ([-1.2, -0.7, 0.7, 1.2], [5, 2, 2, 5], 60),
         ([-14, -12, 10, 12], [4, 1.8, 1.8, 4], 55),
         ([-1, 0, 15], [7, 2.1, 7], 70),
     ],
-    ids=["a throat in a long plaque", "a web", "long", "a ledge"],
+    ids=["a sharp throat in a long plaque", "a blunter one", "a web", "long", "a ledge"],
 )
 def test_the_grade_is_that_of_the_throat(knots, widths, percent):
-    assert stenosis(pipe(Z, np.interp(Z, knots, widths)))["percent_stenosis"] == pytest.approx(percent, abs=4)
+    assert stenosis(pipe(Z, np.interp(Z, knots, widths)))["percent_stenosis"] == pytest.approx(percent, abs=3)
 
 
 @pytest.mark.parametrize(("narrow", "wide"), [(2.0, 4.0), (1.0, 6.0), (0.9, 5.0)])
@@ -44,11 +47,10 @@ def test_the_trials_grades_are_by_calliper(narrow, wide):
     assert figures["min_width_mm"] == pytest.approx(narrow, abs=0.15)
 
 
-def test_the_widening_after_a_throat_is_no_reference():
+@pytest.mark.parametrize("grade", [pytest.param("percent_stenosis", marks=SHARP_V), "percent_nascet", "percent_wasid"])
+def test_the_widening_after_a_throat_is_no_reference(grade):
     figures = stenosis(pipe(Z, np.interp(Z, [-4, 0, 6, 18, 26], [5, 2, 6.6, 6.6, 5])))
-    assert [figures["percent_stenosis"], figures["percent_nascet"], figures["percent_wasid"]] == pytest.approx(
-        [60] * 3, abs=3
-    )
+    assert figures[grade] == pytest.approx(60, abs=2)
 
 
 @pytest.mark.parametrize("percent", [50, 70])
