@@ -70,6 +70,12 @@ def across(tangents: np.ndarray) -> np.ndarray:
     return np.stack([first, _cross(tangents, first)], axis=-2)
 
 
+def centroid(outline: np.ndarray, radii: np.ndarray) -> np.ndarray:
+    """Of the area within [..., rays, 2] points, which lie at `radii` along evenly spaced rays before any stretching."""
+    weight = radii**2 / np.sum(radii**2, axis=-1, keepdims=True).clip(1e-9)
+    return np.asarray(2 / 3 * np.einsum("...r,...rk->...k", weight, outline))
+
+
 def block_factors(spacing_mm: np.ndarray, shape: tuple[int, ...], cell_mm: float) -> list[int]:
     """How many voxels along each axis make up a cell of about that size."""
     return [min(max(round(cell_mm / step), 1), side) for step, side in zip(spacing_mm.tolist(), shape, strict=True)]

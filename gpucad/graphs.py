@@ -4,6 +4,9 @@ import numpy as np
 from scipy.sparse import csr_array
 from scipy.sparse.csgraph import connected_components
 
+FEW_EDGES = 300
+"""So few are hooked again sooner than a sparse matrix is built."""
+
 
 def follow(pointer: np.ndarray) -> np.ndarray:
     """Where each chain of pointers ends, at an entry that points to itself.
@@ -31,6 +34,10 @@ def components(count: int, a: np.ndarray, b: np.ndarray) -> tuple[int, np.ndarra
     apart = np.flatnonzero(low != high)
     if not len(apart):
         return trees, tree
-    graph = csr_array((np.ones(len(apart)), (low.take(apart), high.take(apart))), shape=(trees, trees))
-    total, component = connected_components(graph, directed=False)
+    low, high = low.take(apart), high.take(apart)
+    if len(apart) < FEW_EDGES:
+        total, component = components(trees, low, high)
+    else:
+        graph = csr_array((np.ones(len(apart)), (low, high)), shape=(trees, trees))
+        total, component = connected_components(graph, directed=False)
     return total, component.take(tree)

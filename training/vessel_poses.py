@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.spatial.transform import Rotation
 
-from gpucad import Mesh, Scan, analyze_vessels
+from gpucad import Mesh, Scan, analyze_vessels, read_scan
 from gpucad.backends import HOST
 from gpucad.geometry import norm
 from gpucad.io.marks import Mark
@@ -27,6 +27,7 @@ POSES, EVERY = 8, 3
 """Every third tree is tried."""
 FROM_PERCENT, WITHIN_POINTS, SAME_MM = 40, 3, 4.0
 VOXEL_MM = (0.4, 0.4, 0.4)
+ANGIOGRAMS = ("dsa-aneurysm.nii.gz", "mra-head.nii.gz", "aorta.mha")
 Posed = tuple[Scan | Mesh, np.ndarray]
 """An input, and the affine that took the tree there."""
 
@@ -117,10 +118,17 @@ def _one_tree(path: Path, model: VesselModel) -> dict[str, list[Steadiness]]:
     return {name: steadiness(pose, model, marks) for name, pose in changes.items()}
 
 
+def _one_angiogram(path: Path, model: VesselModel) -> list[Steadiness]:
+    scan, rng = read_scan(path, purpose="vessels"), seeded(path, "poses")
+    return steadiness(lambda: restored(scan, rng), model, [])
+
+
 def pose_figures(data: Path, models: list[VesselModel]) -> dict[str, Any]:
     """On real trees with inserted stenoses, each judged by a model that has not seen it."""
     trees = in_processes(_one_tree, [(path, models[fold_of(path.stem)]) for path in intra_trees(data)[::EVERY]])
     figures: dict[str, Any] = {"trees": len(trees)}
+    real = in_processes(_one_angiogram, [(data / "vessels" / name, models[-1]) for name in ANGIOGRAMS])
+    figures["real angiograms, padded with zeros and turned"] = dict(zip(ANGIOGRAMS, real, strict=True))
     for change in trees[0]:
         for kind in ("aneurysm", "stenosis"):
             poses, spread, is_marked = np.transpose(

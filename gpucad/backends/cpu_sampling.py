@@ -10,6 +10,8 @@ from gpucad.geometry import spans, trilinear
 
 WINDOW_STEPS = 8
 CHUNK_RAYS = 1 << 15
+FEW_SAMPLES, MAX_STEPS = 3000, 8
+"""Fewer cost less than the calls that take them, so the last rays go several steps at once."""
 F = np.float32
 
 
@@ -44,16 +46,21 @@ def _radii(volume: np.ndarray, rays: np.ndarray, at_centre: np.ndarray) -> np.nd
     inside, under, outside = np.maximum(at_centre, level), np.zeros_like(level), np.zeros_like(level)
     active, state, before, k = np.arange(len(level)), rays, inside.copy(), F(1)
     while len(active):
-        reach = k * state[7]
-        value = trilinear(volume, state[:3] + reach * state[3:6])
+        steps = min(max(FEW_SAMPLES // len(active), 1), MAX_STEPS)
+        reach = (k + np.arange(steps, dtype=F))[:, None] * state[7]  # [steps, rays]
+        value = trilinear(volume, state[:3, None] + reach * state[3:6, None])
         crossed = value < state[6]
+        is_going = ~crossed & (reach < state[9])
+        for later in range(1, steps):
+            crossed[later] &= is_going[later - 1]
+            is_going[later] &= is_going[later - 1]
         done = np.flatnonzero(crossed)
-        which = active.take(done)
-        inside[which], under[which], outside[which] = before.take(done), value.take(done), reach.take(done)
-        going = np.flatnonzero(~crossed & (reach < state[9]))
+        which = active.take(done, mode="wrap")
+        inside[which] = np.append(before, value[:-1]).take(done)
+        under[which], outside[which] = value.take(done), reach.take(done)
+        going, before, k = np.flatnonzero(is_going[-1]), value[-1], k + F(steps)
         if len(going) < len(active):
-            active, state, value = active.take(going), state.take(going, axis=1), value.take(going)
-        before, k = value, k + F(1)
+            active, state, before = active.take(going), state.take(going, axis=1), before.take(going)
     gap = step.copy()
     while len(active := np.flatnonzero((gap > fine) & (outside > 0))):
         gap[active] *= F(0.5)

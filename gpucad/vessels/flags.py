@@ -52,5 +52,5 @@ def flags_of(
             "Something far brighter than blood, such as calcium, lies in the lumen. A stenosis there reads too mild."
         )
         yield Flag("bright_deposit", message, review=True)
-    if tree.bridges:
-        yield Flag("bridged_gaps", f"{tree.bridges} gap(s) were bridged along a faint ridge of the image.")
+    if len(tree.bridges):
+        yield Flag("bridged_gaps", f"{len(tree.bridges)} gap(s) were bridged along a faint ridge of the image.")

@@ -58,7 +58,8 @@ class Tree:
     """Nodes."""
     ends: Ends
     gaps: Gaps
-    bridges: int
+    bridges: np.ndarray
+    """[bridges, 2, 3]: the ends of each."""
 
     @cached_property
     def diameters(self) -> np.ndarray:
@@ -156,7 +157,7 @@ def _measured(image: Image, lumen: Voxels, threshold: float | None) -> Tree:
         np.zeros(0, int),
         ends,
         gaps,
-        len(bridges),
+        np.reshape([way[[0, -1]] for way in bridges], (-1, 2, 3)),
     )
 
 
@@ -169,6 +170,7 @@ def _placed(tree: Tree, affine: np.ndarray) -> Tree:
         lines=replace(tree.lines, points=transform(move, tree.lines.points)),
         sections=replace(tree.sections, axes=tree.sections.axes @ move[:3, :3].T),
         gaps=tree.gaps._replace(ends=transform(move, tree.gaps.ends)),
+        bridges=transform(move, tree.bridges),
     )
 
 

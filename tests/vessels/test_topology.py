@@ -162,6 +162,23 @@ def test_a_mask_gives_the_same_in_any_order_margin_and_pose(seed):
     np.testing.assert_array_equal(other.mask(), moved.voxels)
 
 
+@pytest.mark.parametrize("padding", ["constant", "reflect"])
+def test_an_angiogram_gives_the_same_in_any_order_margin_and_pose(padding):
+    scan, motion = angiogram(lumen_share(diseased_tree(0, 2)[0], 0.4), np.random.default_rng(0)), motion_of(1)
+    affine = regrid(scan.affine, [len(scan.voxels) + 2, -3, -3], [-1, 1, 1])[:, [2, 0, 1, 3]]
+    moved = Scan(np.pad(scan.voxels, 3, padding)[::-1].transpose(2, 0, 1), (motion @ affine).astype("f4"))
+    result, other = analysed(scan), analysed(moved)
+    assert kinds(result) == ["stenosis", "saccular"]
+    assert_same_findings(result, other, motion)
+    np.testing.assert_array_equal(other.mask(), np.pad(result.mask(), 3)[::-1].transpose(2, 0, 1))
+
+
+def test_padding_does_not_hide_that_a_face_cuts_a_vessel():
+    scan = angiogram(share(depth((20, 20, 40), ((10, 10, -5), (10, 10, 45), 5))), np.random.default_rng(0))
+    (branch,) = analysed(Scan(np.pad(scan.voxels, 5), scan.affine)).branches
+    assert branch["end_kinds"] == ["cut", "cut"]
+
+
 @pytest.mark.parametrize("name", ["lesions/carotid.ply", "intra/AN134.ply"])
 def test_a_real_surface_gives_the_same_when_turned_or_mirrored(data, name):
     mesh = read_mesh(data / "vessels" / name)

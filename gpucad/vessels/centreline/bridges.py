@@ -26,7 +26,8 @@ PLAIN_RIDGE = 4.0
 """Times the least. Anything brighter counts as this, so that a way which has lost its ridge is soon given up."""
 AROUND_VOXELS, AROUND_RADII, AROUND = 2.5, 2.5, sphere_directions(24)
 """Where the background is read: round a bridge, and round a tip."""
-STUB_RADII = 4.0
+STUB_RADII, TAPERED = 4.0, 0.7
+"""A blind branch that is shorter may be a sac, unless its last ball is under this share of its widest."""
 OWN_MM = 8.0
 """A way that comes out nearer than this along its own vessel has only turned back."""
 
@@ -107,10 +108,11 @@ def _landing(graph: Graph, paths: list[Path], point: np.ndarray, tips: dict[int,
 
 
 def _may_go_on(graph: Graph, tip: Tip) -> bool:
-    """A short blind branch may be a sac, which a bridge to a neighbour would turn into a vessel."""
+    """A bridge to a neighbour would turn a sac into a vessel."""
     path = graph.at[tip.node][0].starting_at(tip.node)
     is_stub = len(graph.at[path.ends[1]]) > 1 and path.arc[-1] < path.rows[-1, 3] + STUB_RADII * tip.radius
-    return not is_stub and tip.radius >= max(MIN_RADIUS_MM, MIN_RADIUS_VOXELS * graph.voxel_mm)
+    may_be_sac = is_stub and path.rows[0, 3] >= TAPERED * tip.radius
+    return not may_be_sac and tip.radius >= max(MIN_RADIUS_MM, MIN_RADIUS_VOXELS * graph.voxel_mm)
 
 
 def bridge(graph: Graph, tips: list[Tip], image: Image, depth: Depth) -> list[np.ndarray]:

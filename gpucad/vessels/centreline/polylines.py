@@ -74,9 +74,14 @@ class Lines:
         reach = self.radius[self.ends][self.branch] + 0.5 * self.radius[:, None]
         return np.asarray(np.any((self.degree[self.branch] > 2) & (self.from_ends < reach), axis=1))
 
+    @cached_property
+    def _own_ends(self) -> np.ndarray:
+        return np.repeat(self.ends.T, np.diff(self.starts), axis=1)
+
     def shifted(self, by: np.ndarray | int) -> np.ndarray:
         """The point that many places along, held within its branch."""
-        return (np.arange(len(self.points)) + by).clip(*self.ends[self.branch].T)
+        first, last = self._own_ends
+        return np.asarray(np.minimum(np.maximum(np.arange(len(first)) + by, first), last))
 
     @cached_property
     def tangents(self) -> np.ndarray:

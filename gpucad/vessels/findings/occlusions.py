@@ -24,7 +24,8 @@ def occlusions(tree: Tree) -> Iterator[Finding]:
     for gap in np.flatnonzero(tree.gaps.fit >= MIN_FIT) if len(tips) else ():
         stumps = tips[nearest[2 * gap : 2 * gap + 2]]
         points, width = lines.points[stumps], tree.diameters[:, 2][lines.branch[stumps]]
-        is_present = np.all(apart[2 * gap : 2 * gap + 2] < 2 * width + 2)  # Its pieces were not dropped as specks.
+        # Neither of its pieces was dropped as a speck.
+        is_present = stumps[0] != stumps[1] and np.all(apart[2 * gap : 2 * gap + 2] < 2 * width + 2)
         is_long = lines.length[lines.branch[stumps]].min() > MIN_STUMP_WIDTHS * width.min()
         is_wide = width.min() >= MIN_WIDTH * least_diameter(tree.image.voxel_mm)
         is_empty = tree.image.at(points[0] + BETWEEN * (points[1] - points[0])).max() < tree.image.levels.at(0.3)

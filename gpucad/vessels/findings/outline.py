@@ -13,7 +13,7 @@ from scipy.spatial import ConvexHull, KDTree
 from scipy.spatial.distance import pdist
 
 from gpucad.backends.tables import ray_directions
-from gpucad.geometry import across, norm, sphere_directions, unit
+from gpucad.geometry import across, centroid, norm, sphere_directions, unit
 from gpucad.io.meshes import Mesh
 from gpucad.results import millimetres
 from gpucad.vessels.findings.finding import SACCULAR, Finding, rounded
@@ -124,8 +124,8 @@ def _neck(tree: Tree, point: np.ndarray, radius: float, upward: np.ndarray, leve
     cost = area / np.cumsum(area, axis=1).clip(1e-9) ** (2 / 3)
     tilt, depth = np.unravel_index(np.where(is_possible, cost, np.inf).argmin(), cost.shape)
     ring = rings[tilt, depth]
-    centroid = 2 / 3 * (ring**3 @ ray_directions(RING_RAYS)) / np.sum(ring**2)
-    return Neck(middles[tilt, depth] + centroid @ axes[tilt], normals[tilt], float(area[tilt, depth]), is_closed=True)
+    middle = middles[tilt, depth] + centroid(ring[:, None] * ray_directions(RING_RAYS), ring) @ axes[tilt]
+    return Neck(middle, normals[tilt], float(area[tilt, depth]), is_closed=True)
 
 
 @cache

@@ -7,7 +7,7 @@ from scipy.spatial import KDTree
 
 from gpucad.geometry import spans
 from gpucad.learn.features import Features
-from gpucad.vessels.findings.balls import ball_features
+from gpucad.vessels.findings.balls import ball_features, nearest_of
 from gpucad.vessels.findings.sac_features import described
 from gpucad.vessels.lumen.image import DEPOSIT
 from gpucad.vessels.measure.profiles import Profile
@@ -20,6 +20,8 @@ PAST_WIDE_RADII = 0.1
 """And out of the wide ones."""
 APART_RADII = 1.1
 """Between the middles of two candidates."""
+STUMP_RADII, STUMP_WIDTH, STUMP_TUBES = 3.0, 1.2, 12
+"""A ball so near to a bridge's end, and at most this much wider than the nearest tubes, is that vessel's own stump."""
 AT_ONCE = 500
 
 
@@ -34,6 +36,14 @@ class Sacs:
     features: Features
 
 
+def _is_stump(tree: Tree, points: np.ndarray, radius: np.ndarray) -> np.ndarray:
+    is_stump = nearest_of(tree.bridges.reshape(-1, 3), points)[0] < STUMP_RADII * radius + tree.image.voxel_mm
+    near = np.flatnonzero(is_stump)
+    widest = tree.tubes.wide[tree.tubes.near(points[near], STUMP_TUBES)].max(axis=1)
+    is_stump[near] = radius[near] < STUMP_WIDTH * widest
+    return np.asarray(is_stump)
+
+
 def _standing_out(tree: Tree) -> Balls:
     """Of the balls that stand out of the narrow tubes, those with the most volume outside them for their place."""
     image, tubes, (points, radius) = tree.image, tree.tubes, tree.balls
@@ -45,6 +55,7 @@ def _standing_out(tree: Tree) -> Balls:
         is_high &= past_wide >= PAST_WIDE_RADII * radius[rows]
         rows, height = rows[is_high], np.minimum(height, 2 * radius[rows])[is_high]
     cap = height**2 * (3 * radius[rows] - height) * (image.at(points[rows]) < image.levels.at(DEPOSIT))
+    cap *= ~_is_stump(tree, points[rows], radius[rows])
     rows = rows[np.argsort(-(cap * radius[rows]).astype("f4"), kind="stable")[: np.count_nonzero(cap)]]
     search, is_free, chosen = KDTree(points[rows]), np.ones(len(rows), bool), []
     for i, row in enumerate(rows.tolist()):

@@ -19,6 +19,8 @@ CUT_WIDTH, CUT_LAYERS = 0.9, 3
 """Where a box cuts a vessel, it is this share as wide as in the next layers. Two layers under a wall that the box only
 touches, the lumen is up to 1.7 times as wide, and more under a dome.
 """
+LAYERS_APART_MM = 1e4
+"""So that one distance transform measures several layers, each by itself."""
 MIN_CUT_STEPS = 2.0
 """A lumen whose radius is fewer steps between layers than this may only seem not to widen."""
 
@@ -85,11 +87,13 @@ def mask_background(values: np.ndarray) -> int | None:
     return 0 if (labels <= FEW_LABELS and share < SPARSE) or _is_sheer(values, index, labels) else None
 
 
-def _widest_disc_mm(layer: np.ndarray, patch: np.ndarray, pixel_mm: np.ndarray) -> float:
-    """The radius of the widest disc in a layer's lumen that reaches over some of a patch."""
-    inside = ndimage.distance_transform_edt(np.pad(layer, 1), pixel_mm)[1:-1, 1:-1]
-    to_patch = ndimage.distance_transform_edt(~np.pad(patch, 1), pixel_mm)[1:-1, 1:-1]
-    return float(inside[to_patch < inside].max(initial=0))
+def _widest_discs_mm(layers: np.ndarray, patch: np.ndarray, pixel_mm: np.ndarray) -> list[float]:
+    """The radius of the widest disc in each layer's lumen that reaches over some of a patch."""
+    framed = np.zeros((len(layers), patch.shape[0] + 2, patch.shape[1] + 2), bool)
+    framed[:, 1:-1, 1:-1] = layers
+    inside = ndimage.distance_transform_edt(framed, (LAYERS_APART_MM, *pixel_mm))[:, 1:-1, 1:-1]
+    to_patch = ndimage.distance_transform_edt(~patch, pixel_mm)
+    return list(np.max(inside * (to_patch < inside), axis=(1, 2)))
 
 
 def _is_cut(layers: np.ndarray, step_mm: float, pixel_mm: np.ndarray) -> bool:
@@ -99,7 +103,7 @@ def _is_cut(layers: np.ndarray, step_mm: float, pixel_mm: np.ndarray) -> bool:
         reach = min(side.stop - side.start for side in place) // 2 + 2  # Room for a disc twice as wide.
         window = tuple(slice(max(side.start - reach, 0), side.stop + reach) for side in place)
         patch, under = patches[window] == number, layers[:, *window]
-        radius_mm, *inner_mm = (_widest_disc_mm(layer, patch, pixel_mm) for layer in under[: CUT_LAYERS + 1])
+        radius_mm, *inner_mm = _widest_discs_mm(under[: CUT_LAYERS + 1], patch, pixel_mm)
         if radius_mm < CUT_WIDTH * max(inner_mm, default=0):
             continue
         # A vessel that lay along the face would have ended within its own width.

@@ -8,7 +8,8 @@ import numpy as np
 from gpucad.backends import HOST
 from gpucad.backends.filters import block_means
 from gpucad.geometry import block_factors, spans
-from gpucad.scan import SD_PER_MAD
+from gpucad.scan import SD_PER_MAD, spacing_of
+from gpucad.vessels.lumen.frame import OwnVolume
 from gpucad.vessels.lumen.image import Levels
 
 SCALES = (2, 4, 8, 16)
@@ -43,7 +44,8 @@ class Seeds:
 
 def noise_of(values: np.ndarray) -> float:
     """From differences between voxels two apart, since neighbours share their noise. Blanked areas are left out."""
-    rows = values.reshape(-1, values.shape[2])[:: 1 + 2 * (values.size >> 19)].astype(np.float32)
+    every = np.arange(0, values.shape[0] * values.shape[1], 1 + 2 * (values.size >> 18))
+    rows = values[np.divmod(every, values.shape[1])].astype(np.float32)
     shown = (rows[:, 2:] != rows.min()) & (rows[:, :-2] != rows.min())
     if shown.mean() < 0.15:
         return 0.0
@@ -109,18 +111,24 @@ def _shrunk(volume: np.ndarray, factors: list[int]) -> np.ndarray:
     return np.concatenate(HOST.map(lambda span: block_means(volume[span], factors, HOST), chunks))
 
 
-def find_seeds(values: np.ndarray, spacing_mm: np.ndarray, noise: float) -> Seeds:
-    level, size, found = values, np.ones(3, int), []
+def find_seeds(volume: OwnVolume, noise: float) -> Seeds:
+    values, spacing_mm, anchor = (
+        volume.values,
+        spacing_of(volume.affine),
+        np.array([side.start for side in volume.core]),
+    )
+    level, size, first, found = values, np.ones(3, int), np.zeros(3, int), []
     for scale in SCALES:
         factors = block_factors(spacing_mm * size, level.shape, scale * np.cbrt(spacing_mm.prod()))
-        if min(np.array(level.shape) // factors) < 3:
+        skipped = (anchor - first) // size % factors  # So that a cell starts at the anchor.
+        if min((level.shape - skipped) // factors) < 3:
             break
-        level = _shrunk(level, factors)
-        size = size * factors
+        level = _shrunk(level[skipped[0] :, skipped[1] :, skipped[2] :], factors)
+        first, size = first + skipped * size, size * factors
         least = max(5 * noise / np.sqrt(min(size.prod(), 8)), 0.02 * (float(level.max()) - float(level.min())), 1)
         cells, around, every = _ridge_cells(level, spacing_mm * size, least)
         # The brightest of 27 spots in the cell marks the tube; the mean of the brightest four is its value.
-        spots = np.rint((cells[:, None] + 0.5 + CUBE / 3) * size - 0.5).astype(int)
+        spots = np.rint((cells[:, None] + 0.5 + CUBE / 3) * size - 0.5).astype(int) + first
         spots = np.ravel_multi_index(tuple(spots.T), values.shape, mode="clip").T
         ranked = np.argsort(-values.ravel().take(spots).astype(np.int32), axis=1, kind="stable")[:, :4]
         brightest = np.take_along_axis(spots, ranked, 1)

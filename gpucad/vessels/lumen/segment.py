@@ -7,8 +7,8 @@ import numpy as np
 from gpucad.backends import HOST, Backend
 from gpucad.backends.tables import FACES, Labels
 from gpucad.errors import RefusedError
-from gpucad.scan import Scan
-from gpucad.vessels.lumen.frame import own_box
+from gpucad.scan import Scan, regrid
+from gpucad.vessels.lumen.frame import MARGIN, OwnVolume, own_box, own_volume
 from gpucad.vessels.lumen.image import Image, Levels, smoothed, whole_numbers
 from gpucad.vessels.lumen.masks import mask_background, with_margins
 from gpucad.vessels.lumen.seeds import Seeds, find_seeds, is_plain_ct, noise_of, vessel_seeds
@@ -155,6 +155,47 @@ def _from_surface(raster: Raster, backend: Backend) -> tuple[Image, Voxels]:
     return image, _refined(_listed(pieces, pieces.sizes > 0, image), image)
 
 
+def _cropped(image: Image, lumen: Voxels) -> tuple[Image, Voxels]:
+    """To the lumen and a margin. Only a face that lies within that margin cuts vessels."""
+    cells = np.array(np.unravel_index(lumen.index, lumen.shape))
+    low, high = cells.min(axis=1) - MARGIN, cells.max(axis=1) + 1 + MARGIN
+    cuts, low = np.array([low < 0, high > lumen.shape]), low.clip(0)
+    values = image.values[tuple(map(slice, low, high))].copy()
+    part = Voxels(np.ravel_multi_index(tuple(cells - low[:, None]), values.shape), values.shape)
+    if "neighbours" in vars(lumen):
+        vars(part)["neighbours"] = lumen.neighbours
+    return replace(image, values=values, affine=regrid(image.affine, low), cuts=cuts), part
+
+
+def _from_volume(
+    volume: OwnVolume, factor: float, threshold: float | None, backend: Backend
+) -> tuple[Image, Voxels, float]:
+    """`factor` is what the scan's values were multiplied by."""
+    values, affine, core = volume
+    noise = noise_of(values[core])
+    seeds = find_seeds(volume, noise)
+    seeds = vessel_seeds(seeds, values) if threshold is None else seeds.where(seeds.value >= threshold * factor)
+    if not len(seeds.index):
+        raise RefusedError(NOT_VASCULAR.format("nothing in it is shaped like a tube"))
+    contrast = seeds.levels(noise).contrast
+    image = raw = Image(values, affine, "volume", seeds.levels(noise), backend)
+    if noise > SEGMENT_SMOOTHED_FROM * contrast:
+        values = smoothed(values)
+        image = Image(values, affine, "volume", seeds.levels(max(noise_of(values[core]), noise / 4)), backend)
+    if threshold is None:
+        image, pieces, kept = _threshold(image, seeds)
+        band = _listed(pieces, kept, image)
+        lumen, threshold = _refined(band, image), float(image.values.ravel().take(band.index).min()) / factor
+    else:
+        image, blank = _without_bone(image, seeds)
+        pieces = Pieces.above(image, threshold * factor)
+        lumen = _listed(pieces, pieces.tubular(seeds.where(~blank.ravel()[seeds.index]), image), image)
+    # Sections average over their rays, and so bear more noise than a threshold does. Blur costs them short lesions.
+    if SEGMENT_SMOOTHED_FROM * contrast < noise <= MEASURE_SMOOTHED_FROM * image.levels.contrast:
+        image = replace(raw, levels=replace(image.levels, noise=noise))
+    return *_cropped(image, lumen), threshold
+
+
 def segment(
     scan: Scan, kind: str | None, threshold: float | None, backend: Backend
 ) -> tuple[Image, Voxels, float | None]:
@@ -168,26 +209,4 @@ def segment(
         labels = scan.voxels if factor < 1 and not outside else values  # Scaling down turns small labels into 0.
         on = labels != (outside or 0) if threshold is None else values >= threshold * factor
         return *_from_mask(on, scan.affine, backend), None
-
-    noise = noise_of(values)
-    seeds = find_seeds(values, scan.spacing_mm, noise)
-    seeds = vessel_seeds(seeds, values) if threshold is None else seeds.where(seeds.value >= threshold * factor)
-    if not len(seeds.index):
-        raise RefusedError(NOT_VASCULAR.format("nothing in it is shaped like a tube"))
-    contrast = seeds.levels(noise).contrast
-    image = raw = Image(values, scan.affine, "volume", seeds.levels(noise), backend)
-    if noise > SEGMENT_SMOOTHED_FROM * contrast:
-        values = smoothed(values)
-        image = Image(values, scan.affine, "volume", seeds.levels(max(noise_of(values), noise / 4)), backend)
-    if threshold is None:
-        image, pieces, kept = _threshold(image, seeds)
-        band = _listed(pieces, kept, image)
-        lumen, threshold = _refined(band, image), float(image.values.ravel().take(band.index).min()) / factor
-    else:
-        image, blank = _without_bone(image, seeds)
-        pieces = Pieces.above(image, threshold * factor)
-        lumen = _listed(pieces, pieces.tubular(seeds.where(~blank.ravel()[seeds.index]), image), image)
-    # Sections average over their rays, and so bear more noise than a threshold does. Blur costs them short lesions.
-    if SEGMENT_SMOOTHED_FROM * contrast < noise <= MEASURE_SMOOTHED_FROM * image.levels.contrast:
-        image = replace(raw, levels=replace(image.levels, noise=noise))
-    return image, lumen, threshold
+    return _from_volume(own_volume(values, scan.affine), factor, threshold, backend)

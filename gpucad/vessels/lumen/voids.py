@@ -45,6 +45,6 @@ def filled(image: Image, lumen: Voxels) -> tuple[Image, Voxels]:
     # Their blurred rim would stop a ray too.
     with_rim = np.unique(np.append(whole.neighbours[:, added], added))
     index = whole.index[with_rim[with_rim < len(whole)]]
-    values = image.values.copy() if image.kind == "volume" else image.values  # Only a volume's are the caller's.
+    values = image.values  # They are our own, whatever the input was.
     values.ravel()[index] = np.maximum(values.ravel().take(index), image.levels.lumen)
     return replace(image, values=values), whole

@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 
 from gpucad.backends.tables import ray_directions
-from gpucad.geometry import across, norm
+from gpucad.geometry import across, centroid, norm
 from gpucad.vessels.centreline.polylines import Lines
 from gpucad.vessels.lumen.image import Image
 
@@ -156,7 +156,7 @@ def centred(lines: Lines, image: Image, step_mm: float) -> Lines:
     cast = _cast(lines, image, CENTRING_RAYS, 0)
     radii, touching = _without_leaks(cast.samples[0], cast.plain, image.voxel_mm)
     outline = cast.outline(radii)
-    shift = 2 / 3 * np.einsum("nr,nrk->nk", radii**2, outline) / np.sum(radii**2, axis=1, keepdims=True).clip(1e-9)
+    shift = centroid(outline, radii)
     is_partial = (lines.to_tip < 0.5 * lines.radius) | _leaves_volume(lines.points, image, cast.axes, outline)
     trust = (cast.plain + 0.3 * touching) * (~is_partial & ~lines.in_junction)
     targets = lines.points + np.einsum("nk,nkx->nx", shift * (trust > 0)[:, None], cast.axes)
