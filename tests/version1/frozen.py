@@ -19,7 +19,7 @@ LEVELS = {"quiet": Levels(39, 437.75, 8.386852), "noisy": Levels(39, 449.75, 6.5
 
 
 def tree_of_version_1(name):
-    """The image, centrelines, sections and balls that version 1 found in a tree. Features are measured against those."""
+    """The image, lines, sections and balls that version 1 found in a tree. Features are measured against those."""
     old, scan = np.load(HERE / f"golden/tree-{name}.npz"), noisy(read_scan(HERE / "tree.nii.gz"), TREES[name])
     found = measure_tree(scan, HOST)
     sizes = {key: old[key] for key in ("area", "circumference", "max_diameter", "min_diameter", "reliable")}

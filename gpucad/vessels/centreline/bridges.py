@@ -27,7 +27,9 @@ PLAIN_RIDGE = 4.0
 AROUND_VOXELS, AROUND_RADII, AROUND = 2.5, 2.5, sphere_directions(24)
 """Where the background is read: round a bridge, and round a tip."""
 STUB_RADII, TAPERED = 4.0, 0.7
-"""A blind branch that is shorter may be a sac, unless its last ball is under this share of its widest."""
+"""A blind branch that is shorter may be a sac, unless its last ball is under this share of its widest.
+That holds only in an angiogram, since a surface's sacs often end in a point.
+"""
 OWN_MM = 8.0
 """A way that comes out nearer than this along its own vessel has only turned back."""
 
@@ -107,17 +109,17 @@ def _landing(graph: Graph, paths: list[Path], point: np.ndarray, tips: dict[int,
     return graph.split(path, at)
 
 
-def _may_go_on(graph: Graph, tip: Tip) -> bool:
+def _may_go_on(graph: Graph, tip: Tip, image: Image) -> bool:
     """A bridge to a neighbour would turn a sac into a vessel."""
     path = graph.at[tip.node][0].starting_at(tip.node)
     is_stub = len(graph.at[path.ends[1]]) > 1 and path.arc[-1] < path.rows[-1, 3] + STUB_RADII * tip.radius
-    may_be_sac = is_stub and path.rows[0, 3] >= TAPERED * tip.radius
+    may_be_sac = is_stub and (image.kind != "volume" or path.rows[0, 3] >= TAPERED * tip.radius)
     return not may_be_sac and tip.radius >= max(MIN_RADIUS_MM, MIN_RADIUS_VOXELS * graph.voxel_mm)
 
 
 def bridge(graph: Graph, tips: list[Tip], image: Image, depth: Depth) -> list[np.ndarray]:
     """Join free ends, other than open ones, to other vessels along ridges of the image. Gives the ridges."""
-    wide = [tip for tip in tips if _may_go_on(graph, tip)]
+    wide = [tip for tip in tips if _may_go_on(graph, tip, image)]
     rim, rim_radius = image.nearest_opening(np.reshape([tip.point for tip in wide], (-1, 3)))
     wide = [tip for i, tip in enumerate(wide) if norm(rim[i] - tip.point) > 2 * rim_radius[i] + tip.behind_mm]
     ways = _track(wide, image, depth) if wide and image.kind != "mask" else {}

@@ -63,7 +63,7 @@ def _side_features(routes: Routes, rows: np.ndarray, walk: Walk, sides: Sides) -
         "trust": sides.trust,
         "level_widths": np.log1p(sides.level_widths.clip(max=6)),
         "side_depth": (1 - throat / sides.diameter_mm).clip(-0.2),
-        "side_top": (1 - throat / quantile(size, walk.is_real | (walk.distance_mm == 0), 0.9)).clip(-0.2),
+        "side_top": (1 - throat / quantile(size, walk.is_real | ~walk.is_real[..., :1], 0.9)).clip(-0.2),
         "side_usual": (1 - throat / usual.clip(1e-3)).clip(-0.5),
         "side_own": np.log1p((walk.reach_mm(walk.is_own) / reference).clip(max=5)),
         "side_reach": np.log1p((reach_mm / reference).clip(max=7)),

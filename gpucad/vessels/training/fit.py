@@ -10,7 +10,8 @@ from gpucad.backends import Backend
 from gpucad.choices import FeatureSet, Kernel
 from gpucad.errors import RefusedError
 from gpucad.learn import folds
-from gpucad.learn.classifiers import Classifier, Column, Scaler, Svm, TwoStage, fit_sigmoid
+from gpucad.learn.calibration import fit_sigmoid
+from gpucad.learn.classifiers import Classifier, Column, Scaler, Svm, TwoStage
 from gpucad.learn.detector import Detector
 from gpucad.learn.features import Features
 from gpucad.learn.folds import CALIBRATION_FOLDS, MIN_PER_CLASS, has_both_classes, trainable_folds
