@@ -13,7 +13,7 @@ WHEELS=("cucim-cu${CUDA_MAJOR:-13}==26.10.0" bkeccl==0.1.0 chardet==7.8.0 isal==
 SCANS=(ct/4dlung-113.nii.gz ct/lidc-0306.nii.gz vessels/dsa-aneurysm.nii.gz vessels/mra-head.nii.gz)
 KERNEL_TESTS=(tests/backends/test_operations.py tests/calcium/test_on_the_device.py tests/vessels/test_measuring.py)
 OTHER_TESTS=(tests/calcium/test_marks.py tests/calcium/test_scoring.py tests/learn/test_classifiers.py
-    tests/version1/test_version1.py tests/vessels/test_masks.py)
+    tests/learn/test_trees.py tests/version1/test_version1.py tests/vessels/test_masks.py)
 
 if [ "${1:-}" = stage ]; then
     rm -rf staged/wheels

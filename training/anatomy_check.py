@@ -34,6 +34,8 @@ def against_table(row: dict[str, str], anatomy: Anatomy, origin: np.ndarray) -> 
     for key, tube in (("asc", anatomy.ascending), ("desc", anatomy.descending)):
         centre = tube.centre_at(np.array([float(row["aorta_z"]) - origin[2]]))[0] + origin
         figures[f"{key}_mm"] = np.linalg.norm(centre[:2] - [float(row[f"{key}_x"]), float(row[f"{key}_y"])])
+    for key, size in zip(("asc", "desc"), anatomy.diameters_mm, strict=True):
+        figures[f"{key}_diameter_mm"] = np.nan if size is None else size - float(row[f"{key}_diameter"])
     return {name: round(float(value), 2) for name, value in figures.items()}
 
 

@@ -6,23 +6,28 @@ from pathlib import Path
 import numpy as np
 
 from gpucad import RefusedError, Rule
+from gpucad.backends import HOST
 from gpucad.calcium.anatomy.atlas import Atlas
 from gpucad.calcium.pipeline import survey
 from gpucad.calcium.training.cases import Case
 from gpucad.calcium.training.references import marked_reference
 from gpucad.io.mark_choice import MarkChoice
+from training.chests import chest_of
+from training.habitus import Funnel
 from training.patients import Patient
 from training.processes import in_processes
-from training.variants import CPU, chest_of, variant
+from training.variants import variant
 
-COUNTS = {"train": (72, 44), "test": (12, 6)}
+COUNTS = {"train": (81, 45), "test": (18, 9)}
 """Simulated scans for each patient scanned without contrast, and with."""
+SUNKEN_EVERY = 9
 
 
 def _make(patient: Patient, atlas_path: Path, folder: Path) -> list[str]:
     """Write a patient's cases, found with an atlas that never saw the patient. Returns the refusals."""
     atlas, refusals = Atlas.load(atlas_path), []
     chest = chest_of(patient, atlas)
+    sunken = chest.sunken(Funnel.random(patient.shape, np.random.default_rng(zlib.crc32(patient.id.encode()))))
 
     def save(use: str, case: Case) -> None:
         (folder / use).mkdir(parents=True, exist_ok=True)
@@ -31,15 +36,17 @@ def _make(patient: Patient, atlas_path: Path, folder: Path) -> list[str]:
     if not patient.contrast:
         scan = patient.scan()
         reference = marked_reference(
-            survey(scan, CPU, atlas, Rule(), MarkChoice.of(patient.marks)), None, forgiving=True
+            survey(scan, HOST, atlas, Rule(), MarkChoice.of(patient.marks)), None, forgiving=True
         )
-        save("real", Case.of(patient.id, patient.id, survey(scan, CPU, atlas, Rule()), reference))
+        save("real", Case.of(patient.id, patient.id, survey(scan, HOST, atlas, Rule()), reference))
     for use, counts in COUNTS.items():
         for number in range(counts[patient.contrast]):
             name = f"{patient.id}-{use}-{number:02}"
-            scan, reference = variant(chest, np.random.default_rng(zlib.crc32(name.encode())))
+            scan, reference = variant(
+                chest if number % SUNKEN_EVERY else sunken, np.random.default_rng(zlib.crc32(name.encode()))
+            )
             try:
-                save(use, Case.of(name, patient.id, survey(scan, CPU, atlas, Rule()), reference))
+                save(use, Case.of(name, patient.id, survey(scan, HOST, atlas, Rule()), reference))
             except RefusedError as error:
                 refusals.append(f"{name}: {error}")
     return refusals

@@ -10,16 +10,17 @@ from pathlib import Path
 import numpy as np
 import typer
 
+from gpucad.backends import HOST
 from gpucad.calcium.model import shipped_model
-from gpucad.calcium.training.evaluation import compare, summarise
+from gpucad.calcium.training.evaluation import compare
+from gpucad.calcium.training.figures import summarise
 from gpucad.calcium.training.fit import Samples, train_detector
 from gpucad.choices import FeatureSet, Strategy
-from gpucad.learn.classifiers import fit_sigmoid
+from gpucad.learn.calibration import fit_sigmoid
 from gpucad.learn.strategies import thinned
 from training.calcium import CACHE
 from training.cases import load_cases
 from training.processes import in_processes
-from training.variants import CPU
 
 ROWS = 60_000
 
@@ -32,14 +33,14 @@ def _row(work: Path, strategy: Strategy, feature_set: FeatureSet) -> str:
     for seen in (patients[::2], patients[1::2]):
         samples = Samples.of([case for case in train + real if case.patient in seen])
         started = time.process_time()
-        samples = samples.where(thinned(samples.x / samples.x.std(axis=0).clip(1e-6), samples.coronary, ROWS, CPU))
-        detector = train_detector(samples, strategy, feature_set, CPU)
+        samples = samples.where(thinned(samples.x / samples.x.std(axis=0).clip(1e-6), samples.coronary, ROWS, HOST))
+        detector = train_detector(samples, strategy, feature_set, HOST)
         seconds += (time.process_time() - started) / 2
         fresh = Samples.of([case for case in test if case.patient in seen][::3])
-        sigmoid = fit_sigmoid(detector.classifier.score(fresh.columns(feature_set)[1], CPU), fresh.coronary)
+        sigmoid = fit_sigmoid(detector.classifier.score(fresh.columns(feature_set)[1], HOST), fresh.coronary)
         model = replace(shipped_model(), detector=replace(detector, sigmoid=sigmoid))
-        inserted += [compare(case, model, CPU).of_inserted() for case in test if case.patient not in seen]
-        natural += [compare(case, model, CPU) for case in real if case.patient not in seen]
+        inserted += [compare(case, model, HOST).of_inserted() for case in test if case.patient not in seen]
+        natural += [compare(case, model, HOST) for case in real if case.patient not in seen]
     figures, counts = summarise(inserted)["figures"], summarise(natural)["counts"]
     names = ("lesion_sensitivity", "false_positives_per_scan", "volume_f1", "category_kappa")
     cells = [f"{np.float64(figures[name]['value']):.3f}" for name in names]

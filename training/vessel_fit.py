@@ -9,7 +9,8 @@ import numpy as np
 import gpucad
 from gpucad.backends import HOST
 from gpucad.geometry import norm
-from gpucad.learn.classifiers import Classifier, Networks, Scaler, fit_sigmoid
+from gpucad.learn.calibration import fit_sigmoid
+from gpucad.learn.classifiers import Classifier, Networks, Scaler
 from gpucad.learn.detector import Detector
 from gpucad.learn.features import Features
 from gpucad.vessels.findings.balls import FIRST_BALL_FEATURE

@@ -5,7 +5,7 @@ import re
 from bisect import bisect_left
 from collections import Counter
 from collections.abc import Iterable
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
@@ -57,6 +57,25 @@ def _append_table(group: h5py.Group, columns: Iterable[str], rows: list[dict[str
         )
 
 
+def _append_features(file: h5py.File, records: list[Record], first: int) -> None:
+    """A row for each lesion, from row `first`. Releases differ in their features, so each has its column by name."""
+    tables = [record.get("features") or {"names": ()} for record in records]  # A phantom scored from marks has none.
+    names = list(dict.fromkeys(chain(file.attrs.get("feature_names", ()), *(table["names"] for table in tables))))
+    if not names:
+        return
+    column, blocks = {name: i for i, name in enumerate(names)}, []
+    for record, table in zip(records, tables, strict=True):
+        blocks.append(np.full((len(record.get("lesions", ())), len(names)), np.nan, np.float32))
+        if table["names"] and len(blocks[-1]):
+            blocks[-1][:, [column[name] for name in table["names"]]] = table["values"]
+    if "features" not in file:
+        layout = {"maxshape": (None, None), "chunks": (128, len(names)), "fillvalue": np.nan, "track_times": False}
+        file.create_dataset("features", (0, 0), np.float32, **layout)
+    file.attrs["feature_names"], rows = names, np.vstack(blocks)
+    file["features"].resize((first + len(rows), len(names)))
+    file["features"][first:] = rows
+
+
 def _write_store(path: Path, pipeline: str, records: Iterable[Record]) -> list[dict[str, Any]]:
     """Write cohort.h5 a few scans at a time. Returns the rows."""
     rows: list[dict[str, Any]] = []
@@ -76,18 +95,7 @@ def _write_store(path: Path, pipeline: str, records: Iterable[Record]) -> list[d
             _append(
                 lesions, "point_mm", np.reshape([lesion["point_mm"] for _, lesion in every], (-1, 3)).astype(np.float64)
             )
-            if names := next((record["features"]["names"] for record in chunk if record.get("features")), None):
-                file.attrs["feature_names"] = names
-                _append(
-                    file,
-                    "features",
-                    np.full((len(lesions["scan"]) - len(file.get("features", ())), len(names)), np.nan, np.float32),
-                )
-                first = len(lesions["scan"]) - len(every)
-                for record in (record for record in chunk if record.get("lesions")):
-                    if record["features"]:  # A phantom scored from marks has none.
-                        file["features"][first : first + len(record["lesions"])] = record["features"]["values"]
-                    first += len(record["lesions"])
+            _append_features(file, chunk, len(lesions["scan"]) - len(every))
             rows += [record["row"] | {"has_report": record.get("has_report")} for record in chunk]
     return rows
 

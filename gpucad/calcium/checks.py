@@ -9,12 +9,12 @@ from gpucad.backends.tables import Array
 from gpucad.calcium.anatomy import Anatomy
 from gpucad.calcium.anatomy.landmarks import COURSE_ROWS, ROWS
 from gpucad.calcium.anatomy.pyramid import UNSEEN
-from gpucad.calcium.volume.search_box import USUAL_BLOOD_HU
+from gpucad.calcium.volume.search_box import USUAL_BLOOD_HU, Noise
 from gpucad.errors import RefusedError
 from gpucad.geometry import percentiles
 from gpucad.scan import MISSING, Scan, index_range, transform
 
-MIN_LIKENESS = 0.55
+MIN_LIKENESS, DOUBTFUL_LIKENESS = 0.55, 0.66
 MIN_SHARE_IN_VIEW = 0.65
 MAX_BLOOD_HU, MAX_CHAMBER_HU, MIN_BLOOD_HU = 90, 130, 0
 CHAMBER_PERCENTILE = 72
@@ -22,7 +22,13 @@ CHAMBER_PERCENTILE = 72
 PADDING_HU = -990
 PROXIMAL_ROWS = np.concatenate([np.r_[ROWS[name]][:3] for name in ("LM", "LAD", "LCX", "RCA")])
 SAMPLES_A_SIDE = 48
+MAX_NOISE_HU, MAX_SMOOTHED_NOISE_HU = 100, 36
+"""Past either, over a fifth of lesions are lost among clumps of noise. The second is the stricter for blotchy noise."""
 BLANK = "blank"
+MIRRORED = (
+    "left and right are exchanged: the heart and the aorta lie as in a mirror. Check how the scan was converted. "
+    "If the patient has dextrocardia, score it with --marks."
+)
 NOT_HU = "the values are not Hounsfield units: {}. Give the CT as acquired, with its rescale applied and no windowing."
 
 
@@ -82,11 +88,12 @@ def share_in_view(anatomy: Anatomy, rows: np.ndarray | slice = COURSE_ROWS) -> f
 
 def heart_fault(anatomy: Anatomy) -> str | None:
     """Why the fitted shape cannot be taken for a heart, if it cannot."""
-    if anatomy.likeness < MIN_LIKENESS:
+    share = share_in_view(anatomy)
+    if anatomy.likeness < (DOUBTFUL_LIKENESS if share < MIN_SHARE_IN_VIEW / 2 else MIN_LIKENESS):
         return (
             "no heart is in view. Give a chest or cardiac CT, check its orientation, or score a phantom with --marks."
         )
-    if (share := share_in_view(anatomy)) < MIN_SHARE_IN_VIEW:
+    if share < MIN_SHARE_IN_VIEW:
         return (
             f"no whole heart is in view: the scan would show about {share:.0%} of the coronary arteries. "
             "Give one that covers the heart, or score it with --marks."
@@ -124,6 +131,14 @@ def check_blood(anatomy: Anatomy) -> None:
         )
     if blood < MIN_BLOOD_HU:
         raise RefusedError(NOT_HU.format(f"the heart measures {blood:.0f}, and blood would be near 40"))
+
+
+def check_noise(noise: Noise) -> None:
+    if noise.sd > MAX_NOISE_HU or noise.smoothed_sd > MAX_SMOOTHED_NOISE_HU:
+        raise RefusedError(
+            f"it is too noisy: the blood varies by {noise.sd:.0f} HU, and calcium cannot be told from that. "
+            "Give a smoother kernel or thicker slices, or score it with --marks."
+        )
 
 
 def check_slices(scan: Scan, box_lps: np.ndarray) -> None:

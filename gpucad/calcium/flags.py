@@ -3,23 +3,36 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from gpucad.calcium.checks import PROXIMAL_ROWS, share_in_view
+from gpucad.calcium.anatomy.faults import strays
+from gpucad.calcium.checks import DOUBTFUL_LIKENESS, PROXIMAL_ROWS, share_in_view
 from gpucad.calcium.result import Lesion, Survey
 from gpucad.calcium.scoring import CORONARY, cac_drs, risk_category
 from gpucad.flag import Flag
-from gpucad.results import SURE
 from gpucad.scan import MISSING, STANDARD_KV, THICK_MM, Scan
 
 METAL_HU = 2500
 HIGH_NOISE_HU = 35
-DOUBTFUL_LIKENESS = 0.66
+WIDE_SHARE, WIDE_POINTS = 0.2, 10
+"""A range is wide if it reaches further from the score than both."""
 WHOLLY_IN_VIEW, EDGE_MM = 0.93, 6.0
 
 
-def _uncertain(lesions: list[Lesion]) -> Iterator[Flag]:
-    low, high = (sum(lesion.agatston for lesion in lesions if lesion.probability >= cut) for cut in (SURE, 1 - SURE))
+def range_fault(total: float, low: float, high: float) -> str | None:
+    """Why a score with this range needs a reader, if it does.
+
+    >>> range_fault(200, 185, 230), range_fault(0, 0, 11)
+    (None, 'spans two categories')
+    """
     if (risk_category(low), cac_drs(low, None)) != (risk_category(high), cac_drs(high, None)):
-        message = f"Uncertain lesions put the score between {low:.0f} and {high:.0f}, which spans two categories."
+        return "spans two categories"
+    return "is wide" if max(total - low, high - total) > max(WIDE_SHARE * total, WIDE_POINTS) else None
+
+
+def of_range(total: float, low: float, high: float) -> Iterator[Flag]:
+    if fault := range_fault(total, low, high):
+        message = (
+            f"Doubtful objects or the scan's quality put the score between {low:.0f} and {high:.0f}, which {fault}."
+        )
         yield Flag("uncertain_lesion", message, review=True)
 
 
@@ -43,6 +56,8 @@ def _of_anatomy(found: Survey, lesions: list[Lesion], marked: bool) -> Iterator[
         yield Flag(
             "unusual_anatomy", "The heart is unlike those the model knows. Check its outline.", review=not marked
         )
+    elif strays(found.anatomy):
+        yield Flag("unusual_anatomy", "The heart's outline runs into the chest wall or the air.", review=not marked)
 
 
 def of_model(trained_with: Mapping[str, object], used_with: Mapping[str, object]) -> Iterator[Flag]:
@@ -53,9 +68,11 @@ def of_model(trained_with: Mapping[str, object], used_with: Mapping[str, object]
 
 def flags_of(scan: Scan, found: Survey, lesions: list[Lesion], *, marked: bool) -> list[Flag]:
     of_files = (replace(flag, review=flag.review and not marked) for flag in scan.info.flags)
-    flags = [*of_files, *_uncertain(lesions), *_of_anatomy(found, lesions, marked)]
-    if found.noise.sd > HIGH_NOISE_HU:
-        message = f"Noise is {found.noise.sd:.0f} HU. Small lesions can be missed, and the scores of others inflated."
+    flags = [*of_files, *_of_anatomy(found, lesions, marked)]
+    if found.quality.noise.sd > HIGH_NOISE_HU:
+        message = (
+            f"Noise is {found.quality.noise.sd:.0f} HU. Small lesions can be missed, and the scores of others inflated."
+        )
         flags.append(Flag("high_noise", message))
     noticed = {flag.code for flag in scan.info.flags}
     if round(found.slabs.increment_mm, 2) > THICK_MM and "thick_slices" not in noticed:

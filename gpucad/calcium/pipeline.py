@@ -11,26 +11,25 @@ import numpy as np
 import gpucad
 from gpucad.backends import Backend, get_backend, one_blas_thread
 from gpucad.calcium import checks
-from gpucad.calcium.anatomy import Anatomy, find_anatomy
+from gpucad.calcium.anatomy import Anatomy
 from gpucad.calcium.anatomy.atlas import Atlas, shipped_atlas
-from gpucad.calcium.anatomy.pyramid import Pyramid
-from gpucad.calcium.anatomy.surface import Surface
 from gpucad.calcium.candidates.components import find_objects
 from gpucad.calcium.candidates.parts import find_parts
 from gpucad.calcium.candidates.zone import Zone
 from gpucad.calcium.features.table import describe
-from gpucad.calcium.flags import flags_of, of_model
+from gpucad.calcium.flags import flags_of, of_model, of_range
 from gpucad.calcium.lesions import fit
 from gpucad.calcium.lesions.classify import judge
 from gpucad.calcium.lesions.from_marks import locate_marks, missed
 from gpucad.calcium.lesions.select import list_lesions
 from gpucad.calcium.model import CalciumModel, conditions, load_model
+from gpucad.calcium.outline import outline
 from gpucad.calcium.result import CalciumResult, Detail, Survey
-from gpucad.calcium.scoring import Rule
+from gpucad.calcium.scoring import CORONARY, Rule
 from gpucad.calcium.volume.identity import identity_of
+from gpucad.calcium.volume.quality import quality_of
 from gpucad.calcium.volume.search_box import SearchBox
-from gpucad.calcium.volume.slabs import Slabs, resident, to_slabs
-from gpucad.errors import RefusedError
+from gpucad.calcium.volume.slabs import resident, to_slabs
 from gpucad.geometry import sphere_directions
 from gpucad.io import PathLike, first_accepted, inputs_of, read_scan
 from gpucad.io.mark_choice import MarkChoice
@@ -46,28 +45,6 @@ MARK_SLACK_MM = 3.0
 """A mark this near the box leaves it as it is, and so selects from the same candidates as a run without marks."""
 MARK_NOISE_OFFSETS_MM = 15 * sphere_directions(400)
 """With no heart, noise is measured here round each mark."""
-MIN_MASK_SEEN = 0.25
-
-
-def _anatomy(
-    volume: Scan, slabs: Slabs, atlas: Atlas, masks: Sequence[Scan | None], backend: Backend, *, is_marked: bool
-) -> Anatomy | None:
-    """None where no heart is in view, which only a marked scan may be."""
-    heart, aorta = (Surface.of_mask(mask, slabs.origin_lps) if mask else None for mask in masks)
-    pyramid = Pyramid.of(slabs, backend)
-    for name, given in (("heart", heart), ("aorta", aorta)):
-        if given and pyramid.share_seen(given.points) < MIN_MASK_SEEN:
-            raise RefusedError(f"the {name} mask lies mostly outside the scan. Check that it belongs to this scan.")
-    found = find_anatomy(pyramid, atlas, heart, aorta)
-    fault = None if heart and found.likeness > checks.MIN_LIKENESS / 2 else checks.heart_fault(found)
-    if fault and is_marked:
-        return None
-    if found.likeness > checks.MIN_LIKENESS:  # A blank slice is the better reason, where it is the cause of the fault.
-        checks.check_blank_slices(volume, found.heart.box + slabs.origin_lps, backend)
-    if fault:
-        raise RefusedError(fault)
-    checks.check_blood(found)
-    return found
 
 
 def _around(points: np.ndarray, margin_mm: np.ndarray | float) -> np.ndarray:
@@ -109,7 +86,7 @@ def survey(
     slabs = to_slabs(scan, backend, volume)
 
     # 2. Anatomy
-    anatomy = _anatomy(volume, slabs, atlas, masks, backend, is_marked=bool(marks))
+    anatomy = outline(volume, slabs, atlas, masks, backend, is_marked=bool(marks))
     del volume  # The largest array of all.
     points = np.array([mark.point_mm for mark in marks]).reshape(-1, 3) - slabs.origin_lps
     corners = _searched(anatomy, points)
@@ -118,6 +95,9 @@ def survey(
     # 3. Candidates
     box = SearchBox(slabs, corners, backend)
     noise = box.noise_at(anatomy.chambers if anatomy else (points[:, None] + MARK_NOISE_OFFSETS_MM).reshape(-1, 3))
+    if not given:
+        checks.check_noise(noise)
+    quality = quality_of(box, noise)
     objects = find_objects(box, noise, rule)
     hits = locate_marks(marks, objects, box)
     if hits and all(hit.object < 0 for hit in hits):  # They are another scan's, or in another frame.
@@ -126,8 +106,8 @@ def survey(
     parts = find_parts(objects, box, Zone(anatomy, box) if anatomy else None, marked)
 
     # 4. Features
-    features = describe(parts, box, anatomy, noise) if anatomy else None
-    return Survey(slabs, anatomy, noise, parts.candidates(box), features, hits, identity, given)
+    features = describe(parts, box, anatomy, quality) if anatomy else None
+    return Survey(slabs, anatomy, quality, parts.candidates(box), features, hits, identity, given)
 
 
 @dataclass(frozen=True)
@@ -152,7 +132,16 @@ def _score(scan: Scan, asked: _Request, backend: Backend) -> CalciumResult:
     judged = judge(found.candidates, found.features, asked.model, backend) if found.features else None
     fit.check_fit(found, judged, rule, backend)
     lesions, lesion_of_voxel = list_lesions(found, judged, rule, backend, marked=is_marked, with_aorta=asked.keep_aorta)
+
+    # 6. The range, and the flags
+    assert asked.model.ranges
+    total = sum((lesion.agatston for lesion in lesions if lesion.label in CORONARY), 0.0)
+    scores, probability = np.reshape([(lesion.agatston, lesion.probability) for lesion in lesions], (-1, 2)).T
+    if is_marked:
+        probability = np.array([lesion.label in CORONARY for lesion in lesions], float)
+    bounds = asked.model.ranges.of(scores, probability, total, found.quality)
     flags = [
+        *(() if is_marked else of_range(total, *bounds)),
         *flags_of(scan, found, lesions, marked=is_marked),
         *(() if is_marked else of_model(asked.model.trained_with, conditions(asked.atlas, rule))),
         *fallback_flags(backend.fallback),
@@ -172,7 +161,7 @@ def _score(scan: Scan, asked: _Request, backend: Backend) -> CalciumResult:
     }
     seconds = Seconds(read - asked.started, time.perf_counter() - read)
     detail = Detail(scan, found, lesion_of_voxel, backend, tuple(mask.info.source for mask in asked.masks if mask))
-    return CalciumResult(lesions, rule.mass_factor, flags, backend.name, seconds, provenance, detail)
+    return CalciumResult(lesions, bounds, rule.mass_factor, flags, backend.name, seconds, provenance, detail)
 
 
 def _mark_choice(
@@ -205,7 +194,7 @@ def score_calcium(
         backend: "cpu", "cuda", or "auto", which takes a GPU that works and otherwise the CPU.
         marks: `Mark`s, or the path of a marks file. The marked objects alone are then scored, and no heart is needed.
         scan_id: The scan's name in the marks file's `scan` column, where that is not its file name.
-        keep_aorta: With marks, also list the aortic calcium that the model finds and no mark speaks of.
+        keep_aorta: With marks, also list what the model finds in the aorta and valves, and no mark speaks of.
         model: The path of a model made by `gpucad calcium train`. By default the shipped one.
         heart_mask: A `Scan` or path, on any grid in the scan's frame, whose non-zero voxels replace our outline.
         aorta_mask: The same for the aorta.

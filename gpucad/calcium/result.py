@@ -9,8 +9,8 @@ from gpucad.backends import Backend
 from gpucad.calcium.anatomy import Anatomy
 from gpucad.calcium.candidates.parts import Candidates
 from gpucad.calcium.lesions.from_marks import Hit
-from gpucad.calcium.scoring import ARTERIES, CORONARY, cac_drs, risk_category
-from gpucad.calcium.volume.search_box import Noise
+from gpucad.calcium.scoring import ARTERIES, CORONARY, SCORED_APART, VALVES, cac_drs, risk_category
+from gpucad.calcium.volume.quality import Quality
 from gpucad.calcium.volume.slabs import Slabs
 from gpucad.flag import Flag
 from gpucad.io.marks import MarkSet
@@ -19,7 +19,11 @@ from gpucad.results import Seconds, Tabulated, millimetres
 from gpucad.scan import Scan
 
 FORMAT_VERSION = 1
-COLUMNS = ("agatston", "volume_mm3", "mass_mg", "risk_category", "cac_drs", *ARTERIES, "aorta_agatston", "corrected")
+COLUMNS = (
+    *("agatston", "volume_mm3", "mass_mg", "risk_category", "cac_drs", *ARTERIES, "aorta_agatston", "corrected"),
+    *("agatston_low", "agatston_high", "aortic_valve_agatston", "mitral_agatston"),
+    *(DIAMETERS := ("ascending_diameter_mm", "descending_diameter_mm")),
+)
 LESION_COLUMNS = ("label", "artery", "probability", "agatston", "volume_mm3", "mass_mg", "peak_hu", "mean_hu")
 
 
@@ -72,7 +76,7 @@ class Survey:
     slabs: Slabs
     anatomy: Anatomy | None
     """None, like `features`, only where marks are given and no heart is in view."""
-    noise: Noise
+    quality: Quality
     candidates: Candidates
     features: Features | None
     hits: list[Hit]
@@ -99,6 +103,7 @@ class CalciumResult:
 
     Attributes:
         lesions: The coronary lesions by falling score, then the others that are worth listing.
+        agatston_range: Where the total of a standard scan lies, 9 times in 10.
         mass_factor: The one that was used, or None, and then every mass is None.
         flags: Each with `code`, `message` and `review`.
         backend: "cpu" or "cuda": where it was computed.
@@ -108,6 +113,7 @@ class CalciumResult:
     """
 
     lesions: list[Lesion]
+    agatston_range: tuple[float, float]
     mass_factor: float | None
     flags: list[Flag]
     backend: str
@@ -149,6 +155,10 @@ class CalciumResult:
         return {artery: self.totals(artery) for artery in ARTERIES}
 
     @property
+    def valves(self) -> dict[str, Totals]:
+        return {valve: self.totals(valve) for valve in VALVES}
+
+    @property
     def risk_category(self) -> int:
         return risk_category(self.agatston)
 
@@ -163,15 +173,17 @@ class CalciumResult:
 
     @property
     def anatomy(self) -> dict[str, Any]:
-        """The heart's box and the aorta's centre on each slice, all None where no heart is in view."""
+        """The heart's box, and the aorta's centres and diameters, all None where no heart is in view."""
         found = self.detail.survey
         anatomy, origin = found.anatomy, found.slabs.origin_lps
         return {
             "heart_box_mm": anatomy and millimetres(anatomy.heart.box + origin),
             "ascending_aorta_mm": anatomy and millimetres(anatomy.ascending.centres + origin),
             "descending_aorta_mm": anatomy and millimetres(anatomy.descending.centres + origin),
-            "blood_hu": found.noise.blood_hu,
-            "noise_sd": round(found.noise.sd, 1),
+            **dict(zip(DIAMETERS, anatomy.diameters_mm if anatomy else (None, None), strict=True)),
+            "blood_hu": found.quality.noise.blood_hu,
+            "noise_sd": round(found.quality.noise.sd, 1),
+            "edge_steepness": round(found.quality.steepness, 2),
         }
 
     def labels(self) -> np.ndarray:
@@ -187,7 +199,9 @@ class CalciumResult:
             "risk_category": self.risk_category,
             "cac_drs": self.cac_drs,
             **{artery: totals.agatston for artery, totals in self.arteries.items()},
-            "aorta_agatston": self.totals("aorta").agatston if self.detail.survey.anatomy else None,
+            **{f"{name}_agatston": self.detail.survey.anatomy and self.totals(name).agatston for name in SCORED_APART},
+            **dict(zip(("agatston_low", "agatston_high"), self.agatston_range, strict=True)),
+            **{name: size for name, size in self.anatomy.items() if name in DIAMETERS},
             "corrected": "yes" if is_marked else "no",
         }
         lesions = [{name: each.to_json()[name] for name in ("point_mm", *LESION_COLUMNS)} for each in self.lesions]
@@ -204,10 +218,12 @@ class CalciumResult:
         return {
             "format_version": FORMAT_VERSION,
             **self.totals(*CORONARY).to_json(),
+            "agatston_range": list(self.agatston_range),
             "risk_category": self.risk_category,
             "cac_drs": self.cac_drs,
             "arteries": {artery: totals.to_json() for artery, totals in self.arteries.items()},
             "aorta": self.totals("aorta").to_json(),
+            "valves": {valve: totals.to_json() for valve, totals in self.valves.items()},
             "lesions": [lesion.to_json() for lesion in self.lesions],
             "anatomy": self.anatomy,
             "flags": [flag.to_json() for flag in self.flags],

@@ -15,6 +15,10 @@ from gpucad.errors import RefusedError
 ARTERIES = ("LM", "LAD", "LCX", "RCA")
 CORONARY = (*ARTERIES, "coronary")
 """The labels that count in the totals. In labels.nii.gz they are 1 to 5."""
+VALVES = ("aortic_valve", "mitral")
+SCORED_APART = ("aorta", *VALVES)
+NAMED = (*SCORED_APART, "pericardium", "bone")
+"""The calcium that is not coronary, and that a model can name."""
 WEIGHT_STEPS_HU = (200, 300, 400)
 CATEGORY_LIMITS = (10, 100, 400)
 DRS_LIMITS = (100, 300)

@@ -1,5 +1,6 @@
 """gpucad calcium ..."""
 
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,6 +11,7 @@ from gpucad.cli import common, learning
 
 if TYPE_CHECKING:
     from gpucad.backends import Backend
+    from gpucad.calcium.model import CalciumModel
     from gpucad.calcium.result import CalciumResult
     from gpucad.calcium.training.cases import Case
     from gpucad.calcium.training.evaluation import Outcome
@@ -25,16 +27,37 @@ MassFactor = Annotated[
 ]
 
 
+FromShipped = Annotated[
+    bool, typer.Option("--from-shipped", help="Add these scans to what the shipped model knows. Best for under 100.")
+]
+
+
+def _trainer(strategy: Strategy, features: FeatureSet, from_shipped: bool) -> learning.Step["CalciumModel"]:
+    if from_shipped and (strategy, features) != (Strategy.network, FeatureSet.ours):
+        raise typer.BadParameter("--from-shipped keeps the shipped strategy and features, so it cannot go with others.")
+    from gpucad.calcium.model import shipped_model
+    from gpucad.calcium.training.fit import adapt_model, train_model
+
+    if from_shipped:
+        return lambda cases, device: adapt_model(cases, shipped_model(), device)
+    return lambda cases, device: train_model(cases, strategy, features, shipped_model(), device)
+
+
 def print_result(result: "CalciumResult") -> None:
-    from gpucad.calcium.scoring import ARTERIES, CORONARY
+    from gpucad.calcium.scoring import ARTERIES, CORONARY, SCORED_APART
 
     named = [(name, (name,)) for name in CORONARY if name in ARTERIES or result.totals(name).volume_mm3]
+    apart = [(f"({name.replace('_', ' ')})", (name,)) for name in SCORED_APART]
     rows = [
         (name, sum(lesion.label in labels for lesion in result.lesions), *result.totals(*labels).to_json().values())
-        for name, labels in (*named, ("Total", CORONARY), ("(aorta)", ("aorta",)))
+        for name, labels in (*named, ("Total", CORONARY), *apart)
     ]
     common.print_table(("Artery", "Lesions", "Agatston", "Volume mm3", "Mass mg"), rows)
     common.say(f"Risk category {result.risk_category} of 4, CAC-DRS {result.cac_drs}")
+    common.say("A standard scan would score {:.0f} to {:.0f}, 9 times in 10".format(*result.agatston_range))
+    for name in ("ascending", "descending"):
+        if size := result.anatomy[f"{name}_diameter_mm"]:
+            common.say(f"{name.capitalize()} aorta {size:.0f} mm across")
     common.print_flags(result.flags)
 
 
@@ -97,20 +120,19 @@ def train(
     out: learning.OutModel,
     strategy: StrategyOption = Strategy.network,
     features: learning.FeaturesOption = FeatureSet.ours,
+    from_shipped: FromShipped = False,
     cache: learning.CacheOption = None,
     backend: common.BackendOption = BackendName.auto,
 ) -> None:
     """Train a model on your own scans, with marks, label masks or COCA XML as references.
 
-    Example: gpucad calcium train manifest.csv -o model.h5 --strategy two-stage-svm
+    Example: gpucad calcium train manifest.csv -o model.h5 --from-shipped
     """
-    from gpucad.calcium.model import FORMAT, shipped_model
+    fit = _trainer(strategy, features, from_shipped)
+    from gpucad.calcium.model import FORMAT
     from gpucad.calcium.training.dataset import load_cases
-    from gpucad.calcium.training.fit import train_model
 
-    model = learning.Cases(manifest, load_cases, out, cache, backend).train(
-        FORMAT, lambda cases, device: train_model(cases, strategy, features, shipped_model(), device)
-    )
+    model = learning.Cases(manifest, load_cases, out, cache, backend).train(FORMAT, fit)
     common.say("Trained {strategy} on {candidates} candidates, {coronary} of them coronary.".format(**model.provenance))
     common.say(f"Written to {out}")
 
@@ -123,6 +145,7 @@ def evaluate(
     folds: learning.FoldsOption = None,
     strategy: StrategyOption = Strategy.network,
     features: learning.FeaturesOption = FeatureSet.ours,
+    from_shipped: FromShipped = False,
     cache: learning.CacheOption = None,
     backend: common.BackendOption = BackendName.auto,
 ) -> None:
@@ -131,6 +154,9 @@ def evaluate(
     Example: gpucad calcium evaluate manifest.csv -o evaluation --folds 5
     """
     learning.one_of_model_and_folds(model, folds)
+    if from_shipped and not folds:
+        raise typer.BadParameter("--from-shipped trains, so it needs --folds.")
+    fit = _trainer(strategy, features, from_shipped)
     from gpucad.calcium.model import load_model
     from gpucad.calcium.training.dataset import load_cases
     from gpucad.calcium.training.evaluation import compare
@@ -142,15 +168,15 @@ def evaluate(
 
     def compared(cases: list["Case"], device: "Backend") -> list["Outcome"]:
         if folds:
-            return cross_validate(cases, folds, strategy, features, classifier, device)
+            return cross_validate(cases, folds, lambda rest: fit(rest, device), device)
         return [compare(case, classifier, device) for case in cases]
 
-    method = {"folds": folds, "strategy": strategy, "features": features}
-    summary = learning.Cases(manifest, load_cases, out, cache, backend).evaluate(
+    method = {"folds": folds, "strategy": strategy, "features": features, "from_shipped": from_shipped}
+    summary = learning.Cases(manifest, partial(load_cases, may_refuse=True), out, cache, backend).evaluate(
         compared, evaluation_report, method if folds else {"model_sha256": classifier.sha256}
     )
     common.print_table(
-        ("Reference category", "Scored 1", "2", "3", "4"),
-        [(i, *row) for i, row in enumerate(summary["category_table"], 1)],
+        ("Reference category", "Scored 0", "1", "2", "3", "4"),
+        [(i, *row) for i, row in enumerate(summary["category_table_with_zero"])],
     )
     common.say(f"Written to {out}")

@@ -59,6 +59,8 @@ class Cases:
                 common.say(f"Unreviewed, and left out: {where}, which {entry.reference} does not name.")
             if dataset.unreviewed:
                 common.say("Where such a scan was reviewed and has nothing to mark, write none as its reference.")
+            for entry, cause in dataset.refused:
+                common.say(f"Refused: line {entry.line} ({entry.id}): {cause}")
             return dataset, step(dataset.cases, device)
 
         with naming(self.manifest):
@@ -83,7 +85,12 @@ class Cases:
         with common.no_stale("evaluation", self.out):
             dataset, outcomes = self._run(compare)
             figures, files = report(dataset.cases, outcomes)
-            write_evaluation(self.out, figures, files, [entry.id for entry in dataset.unreviewed], provenance)
+            figures["counts"]["refused"] = len(dataset.refused)
+            left_out = {
+                "unreviewed": [entry.id for entry in dataset.unreviewed],
+                "refused": [{"id": entry.id, "reason": cause} for entry, cause in dataset.refused],
+            }
+            write_evaluation(self.out, figures | left_out, files, provenance)
         _print_figures(figures)
         return dict(figures)
 

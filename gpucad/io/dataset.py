@@ -74,19 +74,27 @@ def marks_by_row(manifest: Path, entries: list[Entry]) -> dict[str, MarkChoice]:
     return {entry.id: found for entry, found in choices if found}
 
 
+class UnscoredError(Exception):
+    """A row's scan is refused, which is a result of an evaluation and no fault of the manifest."""
+
+
 @dataclass(frozen=True)
 class Dataset(Generic[T]):
     cases: list[T]
     unreviewed: list[Entry]
     """Left out, since the marks file that each shares with other rows does not speak of it."""
+    refused: list[tuple[Entry, str]]
+    """With the cause."""
 
     @classmethod
     def of(cls, manifest: Path, entries: list[Entry], load: Callable[[Entry], T], progress: Progress) -> "Dataset[T]":
-        sharers, dataset = Counter(entry.reference for entry in entries), cls([], [])
+        sharers, dataset = Counter(entry.reference for entry in entries), cls([], [], [])
 
         def add(entry: Entry) -> None:
             try:
                 dataset.cases.append(load(entry))
+            except UnscoredError as error:
+                dataset.refused.append((entry, str(error)))
             except UnreviewedError:
                 if sharers[entry.reference] == 1:
                     raise RefusedError(
@@ -95,6 +103,8 @@ class Dataset(Generic[T]):
                 dataset.unreviewed.append(entry)
 
         by_row(manifest, progress(entries), add)
+        if not dataset.cases and dataset.refused:
+            raise RefusedError(f"{manifest}: none of its scans can be scored. The first: {dataset.refused[0][1]}")
         if not dataset.cases:
             raise RefusedError(f"{manifest}: the marks name none of its scans. Make their scan column agree with id.")
         return dataset

@@ -53,7 +53,8 @@ _SIGNATURES = {
     },
     Kind.evaluation: {
         "evaluation.json": _OUR_JSON % b"counts",
-        "scans.csv": rb"\Aid,reference_agatston,agatston,lesions,found,false_positives\n",
+        "scans.csv": rb"\Aid,reference_agatston,agatston,lesions,found,false_positives[,\n]",
+        "errors.csv": rb"\Aid,error,label,x_mm,y_mm,z_mm,agatston,probability\n",
         "trees.csv": rb"\Aid,kind,marks,found,false_alarms\n",
         **dict.fromkeys(("froc.png", "froc-stenosis.png", "froc-aneurysm.png"), _PLOT),
         **dict.fromkeys(("roc.png", "sammon.png", "bland-altman.png"), _PLOT),

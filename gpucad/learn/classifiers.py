@@ -242,12 +242,17 @@ class Networks(Classifier):
     def _layers(self) -> list[tuple[np.ndarray, np.ndarray]]:
         return [(layer[:, :-1].copy(), layer[:, -1:].copy()) for layer in (self.first, self.second, self.last)]
 
+    def hidden(self, x: Array, backend: Backend) -> Array:
+        """[members, rows, units]: what the last layer sees."""
+        values = x.astype(np.float32, copy=False)
+        for weights, bias in self._layers[:-1]:
+            values = backend.elementwise(_rectified, values @ backend.constant(weights), backend.constant(bias))
+        return values
+
     def logits(self, x: Array, backend: Backend) -> Array:
         """[rows, outputs], averaged over the members. Two classes have one output: the log odds of the second."""
-        values, (*hidden, (last, last_bias)) = x.astype(np.float32, copy=False), self._layers
-        for weights, bias in hidden:
-            values = backend.elementwise(_rectified, values @ backend.constant(weights), backend.constant(bias))
-        return (values @ backend.constant(last) + backend.constant(last_bias)).mean(axis=0, dtype=np.float64)
+        last, bias = map(backend.constant, self._layers[-1])
+        return (self.hidden(x, backend) @ last + bias).mean(axis=0, dtype=np.float64)
 
     def evaluate(self, x: Array, backend: Backend) -> Array:
         return self.logits(x, backend)[:, 0]
@@ -279,27 +284,3 @@ class Scaler(Classifier):
 
     def evaluate(self, x: Array, backend: Backend) -> Array:
         return self.inner.evaluate(self.apply(x, backend), backend)
-
-
-def fit_sigmoid(score: np.ndarray, y: np.ndarray, weight: np.ndarray | None = None) -> tuple[float, float]:
-    """Platt's slope and offset, which turn a score into log odds, by Newton's method on his softened targets."""
-    weight = np.ones(len(y)) if weight is None else weight
-    positives, negatives = weight[y].sum(), weight[~y].sum()
-    target = np.where(y, (positives + 1) / (positives + 2), 1 / (negatives + 2))
-    design, line = np.column_stack([score, np.ones(len(y))]), np.zeros(2)
-
-    def loss(line: np.ndarray) -> float:
-        return float(weight @ (np.logaddexp(0, design @ line) - target * (design @ line)))
-
-    for _ in range(100):
-        p = logistic(design @ line)
-        step = np.linalg.solve(
-            (design.T * (weight * p * (1 - p))) @ design + 1e-9 * np.eye(2), design.T @ (weight * (p - target))
-        )
-        before = loss(line)
-        while loss(line - step) > before and np.abs(step).max() > 1e-9:
-            step /= 2
-        line -= step
-        if np.abs(step).max() < 1e-8:
-            break
-    return float(line[0]), float(line[1])

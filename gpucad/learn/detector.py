@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gpucad.backends import Backend
+from gpucad.learn import trees  # noqa: F401  Reading a stored classifier needs every kind to be defined.
 from gpucad.learn.classifiers import Classifier, logistic
 from gpucad.learn.features import Features
 from gpucad.learn.store import Stored

@@ -1,11 +1,14 @@
 """Measures of agreement, and their confidence intervals."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
+from scipy.special import betaincinv, gammaincinv
 
 BOOTSTRAP_DRAWS = 1000
 Figures = dict[str, float]
+Interval = tuple[float, float]
+TAILS = np.array([0.025, 0.975])
 
 
 def ratio(part: float, whole: float) -> float:
@@ -33,10 +36,33 @@ def icc(a: np.ndarray, b: np.ndarray) -> float:
     return ratio(subjects - error, subjects + error + 2 * (raters - error) / n)
 
 
-def with_intervals(measure: Callable[[np.ndarray], Figures], groups: np.ndarray) -> dict[str, dict[str, float | None]]:
+def exact_share(part: float, whole: float) -> Interval:
+    """Clopper and Pearson's 95% interval.
+
+    >>> np.round(exact_share(29, 29), 3).tolist()
+    [0.881, 1.0]
+    """
+    low, high = betaincinv([part, part + 1], [whole - part + 1, whole - part], TAILS).tolist()
+    return low if part else 0.0, high if part < whole else 1.0
+
+
+def exact_rate(events: float, units: float) -> Interval:
+    """Garwood's 95% interval for a Poisson rate.
+
+    >>> np.round(exact_rate(0, 10), 3).tolist()
+    [0.0, 0.369]
+    """
+    low, high = (gammaincinv([events, events + 1], TAILS) / units).tolist()
+    return low if events else 0.0, high
+
+
+def with_intervals(
+    measure: Callable[[np.ndarray], Figures], groups: np.ndarray, exact: Mapping[str, Interval] | None = None
+) -> dict[str, dict[str, float | None]]:
     """`measure` of all rows, with 95% intervals from resampling whole groups.
 
-    None stands for a figure that is undefined.
+    An `exact` interval takes its counts as independent, and resampling sees no error that has not happened. So a figure
+    that has both gets the span of the two. None stands for what is undefined, or never varies under resampling.
     """
     members = [np.flatnonzero(groups == group) for group in np.unique(groups)]
     picks = np.random.default_rng(0).integers(len(members), size=(BOOTSTRAP_DRAWS, len(members)))
@@ -44,6 +70,8 @@ def with_intervals(measure: Callable[[np.ndarray], Figures], groups: np.ndarray)
     out: dict[str, dict[str, float | None]] = {}
     for name, value in measure(np.arange(len(groups))).items():
         values = [draw[name] for draw in draws if np.isfinite(draw[name])]
-        low, high = np.percentile(values, [2.5, 97.5]).tolist() if values and len(members) > 1 else (None, None)
+        ends = np.quantile(values, TAILS).tolist() if values and len(members) > 1 else []
+        ends.extend((exact or {}).get(name, ()) if np.isfinite(value) else ())
+        low, high = (min(ends), max(ends)) if ends and max(ends) - min(ends) > 1e-12 else (None, None)
         out[name] = {"value": value if np.isfinite(value) else None, "low": low, "high": high}
     return out

@@ -6,29 +6,33 @@ from typing import Any
 import numpy as np
 
 from gpucad.calcium.training.cases import Case
-from gpucad.calcium.training.evaluation import Outcome, froc, summarise
+from gpucad.calcium.training.evaluation import CUT, Outcome
+from gpucad.calcium.training.figures import froc, summarise
 from gpucad.io.output import csv_text
 from gpucad.report import plots
 from gpucad.report.results import Files
 
+SCANS = ("id", "reference_agatston", "agatston", "lesions", "found", "false_positives", "agatston_low", "agatston_high")
+ERRORS = ("id", "error", "label", "x_mm", "y_mm", "z_mm", "agatston", "probability")
+
 
 def evaluation_report(cases: Sequence[Case], outcomes: list[Outcome]) -> tuple[dict[str, Any], Files]:
-    """The figures, and the plots and table."""
-    rows = [
-        (
-            o.id,
-            o.true_agatston,
-            o.agatston,
-            len(o.found_at),
-            int(np.sum(o.found_at >= 0.5)),
-            int(np.sum(o.false_at >= 0.5)),
-        )
-        for o in outcomes
+    """The figures, and the plots and tables."""
+
+    def row(one: Outcome) -> tuple[Any, ...]:
+        counts = len(one.found_at), int(np.sum(one.found_at >= CUT)), int(np.sum(one.false_at >= CUT))
+        return one.id, one.true_agatston, one.agatston, *counts, *one.agatston_range
+
+    errors = [
+        (one.id, error.error, error.label, *error.point_mm, float(error.agatston), round(float(error.probability), 4))
+        for one in outcomes
+        for error in one.errors
     ]
-    scores = np.array([row[1:3] for row in rows], float)
+    true, said = np.array([(one.true_agatston, one.agatston) for one in outcomes]).T
     files: dict[str, bytes | str] = {
         "froc.png": plots.sensitivity_curve(*froc(outcomes), "False positives a scan"),
-        "bland-altman.png": plots.bland_altman(scores[:, 0], scores[:, 1], "Agatston score"),
-        "scans.csv": csv_text(("id", "reference_agatston", "agatston", "lesions", "found", "false_positives"), rows),
+        "bland-altman.png": plots.bland_altman(true, said, "Agatston score"),
+        "scans.csv": csv_text(SCANS, map(row, outcomes)),
+        "errors.csv": csv_text(ERRORS, errors),
     }
     return summarise(outcomes), files

@@ -9,7 +9,7 @@ from gpucad.backends.rows import neighbours_or_self
 from gpucad.backends.tables import IN_SLICE
 from gpucad.calcium.anatomy.surface import Surface
 from gpucad.calcium.result import CalciumResult
-from gpucad.calcium.scoring import CATEGORY_LIMITS, CORONARY, DRS_LIMITS, WEIGHT_STEPS_HU
+from gpucad.calcium.scoring import CATEGORY_LIMITS, CORONARY, DRS_LIMITS, NAMED, WEIGHT_STEPS_HU
 from gpucad.calcium.volume.slabs import Slabs
 from gpucad.graphs import components
 from gpucad.io.marks import RULE
@@ -131,6 +131,7 @@ def calcium_page(result: CalciumResult, scan_id: str | None = None) -> str:
         "category_limits": CATEGORY_LIMITS,
         "drs_limits": DRS_LIMITS,
         "coronary": CORONARY,
+        "named": NAMED,
         "sure": SURE,
         "has_mass": result.mass_factor is not None,
         "scan_id": as_text(scan_id),

@@ -13,6 +13,11 @@ SITES = {
     "LCX": Code("57396003", "SCT", "Circumflex Coronary Artery"),
     "RCA": Code("13647002", "SCT", "Right Coronary Artery"),
     "coronary": Code("41801008", "SCT", "Coronary Artery"),
+    "aorta": Code("15825003", "SCT", "Aorta"),
+    "aortic_valve": Code("34202007", "SCT", "Aortic Valve"),
+    "mitral": Code("65197004", "SCT", "Mitral Annulus"),
+    "ascending": Code("54247002", "SCT", "Ascending aorta"),
+    "descending": Code("281130003", "SCT", "Descending aorta"),
 }
 CALCIFICATION = Code("18115005", "SCT", "Pathologic calcification")
 

@@ -10,8 +10,6 @@ from gpucad.report.results import Files
 FORMAT_VERSION = 1
 
 
-def write_evaluation(
-    folder: Path, figures: dict[str, Any], files: Files, unreviewed: list[str], provenance: dict[str, Any]
-) -> None:
-    summary = {"format_version": FORMAT_VERSION, **figures, "unreviewed": unreviewed, "provenance": provenance}
+def write_evaluation(folder: Path, figures: dict[str, Any], files: Files, provenance: dict[str, Any]) -> None:
+    summary = {"format_version": FORMAT_VERSION, **figures, "provenance": provenance}
     OutputFolder(folder, Kind.evaluation).write({**files, "evaluation.json": json_text(summary)})

@@ -51,14 +51,14 @@ class Deposit:
     """How far it moves with the heartbeat, against the scan's general motion."""
 
 
-def _frames(along: np.ndarray, towards: np.ndarray) -> np.ndarray:
+def frames_of(along: np.ndarray, towards: np.ndarray) -> np.ndarray:
     """Orthonormal rows: `along`, the direction nearest to `towards` across it, and the third."""
     along = unit(along)
     across = unit(towards - along * np.sum(towards * along, axis=-1, keepdims=True))
     return np.stack([along, across, np.cross(along, across)], axis=-2)
 
 
-def _densities(count: int, rng: np.random.Generator, low: float = 260, high: float = 1400) -> np.ndarray:
+def densities(count: int, rng: np.random.Generator, low: float = 260, high: float = 1400) -> np.ndarray:
     return np.exp(rng.uniform(np.log(low), np.log(high)) + rng.normal(0, 0.25, count))
 
 
@@ -88,15 +88,15 @@ def plaque(heart: Heart, rng: np.random.Generator, burden: float, course: str | 
     at = start + np.sort(rng.uniform(0, length, count))
     centres = interpolate(at, arc, line)
     side = rng.normal(0, 1, 3) + rng.normal(0, rng.uniform(0.2, 0.5 + 1.5 * burden), (count, 3))
-    frames = _frames(interpolate(at + 2, arc, line) - interpolate(at - 2, arc, line), side)
+    frames = frames_of(interpolate(at + 2, arc, line) - interpolate(at - 2, arc, line), side)
     radii = radius * rng.uniform(0.8, 1.25) * (1 - 0.4 * at / arc[-1])[:, None]
     sizes = rng.uniform([1.0, 0.6, 0.8], [2.2, 1.1, 1.5], (count, 3)) * (0.9 + 0.4 * burden * rng.random())
     centres = centres + 0.7 * radii * frames[:, 1] + rng.normal(0, 0.6, 3) * (name != "LM")
-    hu = _densities(count, rng, 300 + 120 * burden, 1400)
+    hu = densities(count, rng, 300 + 120 * burden, 1400)
     return Deposit(ARTERY_OF_COURSE[name], centres, frames * sizes[..., None], hu, mobility)
 
 
-def _clear_of_arteries(deposit: Deposit, heart: Heart, gap_mm: float) -> Deposit:
+def clear_of_arteries(deposit: Deposit, heart: Heart, gap_mm: float) -> Deposit:
     kept = heart.clearance(deposit.centres) > gap_mm
     return Deposit(deposit.label, deposit.centres[kept], deposit.axes[kept], deposit.hu[kept], deposit.mobility)
 
@@ -115,30 +115,30 @@ def aortic_plaque(heart: Heart, rng: np.random.Generator, burden: float, site: s
     levels = np.rint(level + rng.normal(0, spread[0], count)).clip(0, len(rings) - 1).astype(int)
     rays = (ray + rng.normal(0, spread[1], count)) % rings.shape[1]
     left, right = (rings[levels, (rays.astype(int) + step) % rings.shape[1]] for step in (0, 1))
-    frames = _frames(right - left, left - tube.centres[levels])
+    frames = frames_of(right - left, left - tube.centres[levels])
     centres = left + (rays % 1)[:, None] * (right - left) - rng.normal(0.7, 0.6) * frames[:, 1]
     centres[:, 2] += rng.uniform(-1.5, 1.5, count)
     sizes = rng.uniform([1.3, 0.6, 1.3], [3.0, 1.2 + 0.6 * burden, 3.0], (count, 3))
     deposit = Deposit(
-        "aorta", centres, frames * sizes[..., None], _densities(count, rng), 0.15 if site == "descending" else 0.6
+        "aorta", centres, frames * sizes[..., None], densities(count, rng), 0.15 if site == "descending" else 0.6
     )
-    return _clear_of_arteries(deposit, heart, 3.0)
+    return clear_of_arteries(deposit, heart, 3.0)
 
 
 def _lumps(label: str, centres: np.ndarray, size_mm: float, rng: np.random.Generator, mobility: float) -> Deposit:
-    frames = _frames(*rng.normal(0, 1, (2, len(centres), 3)))
+    frames = frames_of(*rng.normal(0, 1, (2, len(centres), 3)))
     sizes = size_mm * rng.uniform(0.6, 1.4, (len(centres), 3, 1))
-    return Deposit(label, centres, frames * sizes, _densities(len(centres), rng), mobility)
+    return Deposit(label, centres, frames * sizes, densities(len(centres), rng), mobility)
 
 
 def valve_calcium(heart: Heart, rng: np.random.Generator, burden: float) -> Deposit:
     """Nodules on the aortic cusps and annulus."""
     valve = heart.shape[ROWS["aortic_valve"]][0]
-    frame = _frames(heart.shape[ROWS["apex"]][0] - valve - [0, 0, 60], rng.normal(0, 1, 3))
+    frame = frames_of(heart.shape[ROWS["apex"]][0] - valve - [0, 0, 60], rng.normal(0, 1, 3))
     seeds = rng.normal(0, [2.5, 7, 7], (rng.integers(1, int(2 + 4 * burden)), 3)).clip(-13, 13)
     centres = np.repeat(seeds, rng.integers(1, int(2 + 5 * burden), len(seeds)), axis=0)
     centres = valve + (centres + rng.normal(0, 1.8, centres.shape)) @ frame
-    return _clear_of_arteries(_lumps("aortic_valve", centres, rng.uniform(1.1, 1.6 + burden), rng, 0.8), heart, 6.0)
+    return clear_of_arteries(_lumps("aortic_valve", centres, rng.uniform(1.1, 1.6 + burden), rng, 0.8), heart, 6.0)
 
 
 def mitral_calcium(heart: Heart, rng: np.random.Generator, burden: float) -> Deposit:
@@ -149,7 +149,7 @@ def mitral_calcium(heart: Heart, rng: np.random.Generator, burden: float) -> Dep
     centres = ring[np.rint(middle + rng.uniform(-0.5, 0.5, count) * min(count, 34)).astype(int) % 64]
     centres = centres + rng.normal(0, 1.8, 3) + rng.normal(0, 0.6 + burden, centres.shape)
     size = rng.uniform(1.1, 1.8 + 2.2 * burden)
-    return _clear_of_arteries(_lumps("mitral", centres, size, rng, 0.8), heart, 4.5 + size)
+    return clear_of_arteries(_lumps("mitral", centres, size, rng, 0.8), heart, 4.5 + size)
 
 
 def node(heart: Heart, rng: np.random.Generator) -> Deposit:
@@ -160,7 +160,7 @@ def node(heart: Heart, rng: np.random.Generator) -> Deposit:
     size = np.exp(rng.normal(0.4, 0.4))
     spot += unit(spot - centre) * (size + rng.uniform(3, 12))
     centres = spot + rng.normal(0, size, (rng.integers(1, 6), 3))
-    return _clear_of_arteries(_lumps("other", centres, size, rng, 0.1), heart, 9.0)
+    return clear_of_arteries(_lumps("other", centres, size, rng, 0.1), heart, 9.0)
 
 
 def deep_calcium(heart: Heart, rng: np.random.Generator) -> Deposit:
@@ -168,7 +168,7 @@ def deep_calcium(heart: Heart, rng: np.random.Generator) -> Deposit:
     surface, centre = heart.shape[ROWS["heart"]], centre_of(heart.shape)
     spot = centre + rng.uniform(0.1, 0.78) * (surface[rng.integers(len(surface))] - centre)
     centres = spot + rng.normal(0, 2, (rng.integers(1, 6), 3))
-    return _clear_of_arteries(_lumps("other", centres, rng.uniform(1, 2.2), rng, 0.8), heart, 12.0)
+    return clear_of_arteries(_lumps("other", centres, rng.uniform(1, 2.2), rng, 0.8), heart, 12.0)
 
 
 def lead(heart: Heart, rng: np.random.Generator) -> Deposit:
@@ -182,24 +182,6 @@ def lead(heart: Heart, rng: np.random.Generator) -> Deposit:
     stops = (stops + rng.normal(0, 3, stops.shape))[: rng.integers(3, 6)]
     centres = resample(stops, round(arc_lengths(stops)[-1] / 1.2))
     axes = np.broadcast_to(np.eye(3) * rng.uniform(0.9, 1.3), (len(centres), 3, 3))
-    return _clear_of_arteries(
+    return clear_of_arteries(
         Deposit("metal", centres, axes, np.full(len(centres), rng.uniform(800, 6000)), 0.8), heart, 7.0
     )
-
-
-def disease(heart: Heart, rng: np.random.Generator) -> list[Deposit]:
-    """One patient's deposits, from none through specks to fused three-vessel disease, with calcium
-    that is not coronary.
-    """
-    burden = rng.beta(0.8, 1.1)
-    count = 0 if rng.random() < 0.1 else 1 + rng.poisson(0.5 + 17 * burden**1.7)
-    deposits = [plaque(heart, rng, burden * rng.uniform(0.2, 1.2)) for _ in range(count)]
-    age = (burden + rng.random()) / 2
-    for site, rate in (("root", 1.6), ("ostium", 1.4), ("ascending", 1.2), ("descending", 2.5)):
-        deposits += [aortic_plaque(heart, rng, age * rng.uniform(0, 1.5), site) for _ in range(rng.poisson(rate * age))]
-    deposits += [valve_calcium(heart, rng, rng.random() ** 1.5) for _ in range(rng.poisson(0.5))]
-    deposits += [mitral_calcium(heart, rng, rng.random()) for _ in range(rng.poisson(0.7))]
-    deposits += [node(heart, rng) for _ in range(rng.poisson(2.5))]
-    deposits += [deep_calcium(heart, rng) for _ in range(rng.poisson(0.3))]
-    deposits += [lead(heart, rng) for _ in range(rng.random() < 0.06)]
-    return [deposit for deposit in deposits if len(deposit.centres)]

@@ -116,13 +116,23 @@ def add_motion_rims(hu: np.ndarray, affine: np.ndarray, near_mm: np.ndarray, rng
         patch += height * along * ndimage.gaussian_filter(rim, 0.5 / spacing)
 
 
-def noise(shape: tuple[int, ...], spacing: np.ndarray, grain_mm: float, rng: np.random.Generator) -> np.ndarray:
-    """Noise of unit spread with the band-pass grain of filtered back-projection, independent between slices."""
+def sharpen(hu: np.ndarray, spacing: np.ndarray, amount: float, reach_mm: float) -> None:
+    """As a sharper kernel would, in place."""
+    hu += np.float32(amount) * (hu - ndimage.gaussian_filter(hu, (0, *reach_mm / spacing[1:]), truncate=3))
+
+
+def noise(
+    shape: tuple[int, ...], spacing: np.ndarray, grain_mm: float, rng: np.random.Generator, ramp: float = 0.5
+) -> np.ndarray:
+    """Noise of unit spread, independent between slices.
+
+    A `ramp` of 0.5 gives the band-pass grain of filtered back-projection, and 0 the blotches of iterative methods.
+    """
     from scipy import fft
 
     size = [fft.next_fast_len(side, real=True) for side in shape[1:]]
     frequency = np.hypot(fft.fftfreq(size[0], spacing[1])[:, None], fft.rfftfreq(size[1], spacing[2]))
-    response = (np.sqrt(frequency) * np.exp(-2 * (np.pi * grain_mm * frequency) ** 2)).astype(np.float32)
+    response = (frequency**ramp * np.exp(-2 * (np.pi * grain_mm * frequency) ** 2)).astype(np.float32)
     white = rng.standard_normal((shape[0], *response.shape, 2), np.float32).view(np.complex64)[..., 0]
     field = fft.irfft2(white * response, size)[:, : shape[1], : shape[2]]
     return field / field[0].std()

@@ -14,7 +14,7 @@ def reference_of(hu: np.ndarray, kind: np.ndarray, added: np.ndarray, threshold:
     A lesion is the voxels of one class within one connected piece of calcium. One that owes its place above the
     threshold to noise, since its own calcium nowhere adds that much, is left unsure.
     """
-    cpu, masks = get_backend("cpu"), ((kind >= 0) & (kind < AORTA), (kind < 0) | (kind == AORTA))
+    cpu, masks = get_backend("cpu"), ((kind >= 0) & (kind < AORTA), (kind < 0) | ((kind >= AORTA) & (kind != OTHER)))
     groups = [Labels.of(cpu.label((mask & (hu >= threshold)).view(np.int8), 1), cpu).voxels() for mask in masks]
     index, piece = (np.concatenate(column) for column in zip(*groups, strict=True))
     order = np.argsort(index)

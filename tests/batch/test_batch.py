@@ -200,6 +200,8 @@ def test_vessels_from_a_manifest(cli, write_nifti, tmp_path):
 def test_few_real_scans_need_review(cli, data, tmp_path):
     assert cli("batch", "calcium", data / "ct", "-o", tmp_path)[0] == 3
     status = json.loads((tmp_path / "summary.json").read_text())["status"]
-    assert (status["ok"] + status["review"], status["refused"], status["failed"]) == (11, 4, 0) and status[
-        "review"
-    ] <= 2
+    assert (status["ok"] + status["review"], status["refused"], status["failed"]) == (11, 4, 0)
+    with open(tmp_path / "results.csv", encoding="utf-8") as file:
+        rows = [row for row in csv.DictReader(file) if row["agatston"]]
+    ordinary = [row["status"] for row in rows if "high_noise" not in row["flags"] and "lungdx" not in row["id"]]
+    assert len(ordinary) == 7 and ordinary.count("review") <= len(ordinary) / 4

@@ -71,6 +71,7 @@ def test_anatomy_and_automatic_score(data, name):
     found = result.detail.survey
     figures = against_table(rows(data, "anatomy.csv", name)[0], found.anatomy, found.slabs.origin_lps)
     assert figures["box_iou"] >= 0.7 and max(figures["asc_mm"], figures["desc_mm"]) <= 6
+    assert max(abs(figures["asc_diameter_mm"]), abs(figures["desc_diameter_mm"])) <= 3
     coronary = [row for row in rows(data, "lesions.csv", name) if row["label"] in ("LAD", "LCX", "RCA")]
     least, most = (
         sum(float(row["agatston"]) for row in coronary if row["certain"] in sure) for sure in (["yes"], ["yes", "no"])

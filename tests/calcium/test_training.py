@@ -12,7 +12,8 @@ from gpucad import RefusedError, Scan, score_calcium
 from gpucad.calcium.features.derivatives import NAMES, derivative_boxes
 from gpucad.calcium.model import CalciumModel, shipped_model
 from gpucad.calcium.training import dataset
-from gpucad.calcium.training.evaluation import compare, summarise
+from gpucad.calcium.training.evaluation import compare
+from gpucad.calcium.training.figures import summarise
 from gpucad.simulate.chest import simulate_chest
 
 HEADER = "x_mm,y_mm,z_mm,label\n"
@@ -48,7 +49,7 @@ def test_train_then_score_then_evaluate_from_the_cache(cli, cohort, tmp_path, ch
     )
     figures = json.loads((tmp_path / "e/evaluation.json").read_text())["figures"]
     assert status == 0 and "lesion_sensitivity" in out
-    assert 0.7 < figures["volume_sensitivity"]["low"] <= figures["volume_sensitivity"]["value"]
+    assert 0.7 < figures["lesion_sensitivity"]["low"] <= figures["lesion_sensitivity"]["value"]
     assert all((tmp_path / "e" / name).read_bytes()[:4] == b"\x89PNG" for name in ("froc.png", "bland-altman.png"))
 
 
@@ -101,6 +102,31 @@ def test_evaluation_counts_misses_false_positives_and_doubt(chest, scored, tmp_p
     counts = summarise([outcome])["counts"]
     assert (counts["lesions"], counts["found"], counts["false"]) == (len(coronary) - 1, len(coronary) - 2, 1)
     assert outcome.agatston == pytest.approx(scored.agatston - coronary[0].agatston)
+
+
+def test_evaluation_gives_exact_intervals_lists_errors_and_counts_refusals(cli, cohort, tmp_path, write_nifti):
+    header, missed, *kept = (cohort / "0.csv").read_text().splitlines(keepends=True)
+    (tmp_path / "r.csv").write_text(header + "".join(kept))
+    write_nifti(Scan(np.zeros((9, 9, 9), np.int16), np.eye(4)), tmp_path / "blank.nii.gz")
+    (tmp_path / "m.csv").write_text(f"id,scan,reference\na,{cohort}/0.nii.gz,r.csv\nb,blank.nii.gz,none\n")
+    status, out, _ = cli("calcium", "evaluate", tmp_path / "m.csv", "-o", tmp_path / "e")
+    summary = json.loads((tmp_path / "e/evaluation.json").read_text())
+    assert (status, summary["counts"]["refused"], summary["refused"][0]["id"], "Refused" in out) == (0, 1, "b", True)
+    expected = {"value": 1, "low": 0.025 ** (1 / summary["counts"]["lesions"]), "high": 1}
+    assert summary["figures"]["lesion_sensitivity"] == pytest.approx(expected)
+    assert np.shape(summary["category_table_with_zero"]) == (5, 5)
+    (error,) = (tmp_path / "e/errors.csv").read_text().splitlines()[1:]
+    assert error.split(",")[:2] == ["a", "false"]
+    assert np.array(error.split(",")[3:6], float) == pytest.approx(np.array(missed.split(",")[:3], float), abs=0.002)
+
+
+def test_training_from_the_shipped_model_keeps_what_it_knew(cli, cohort, tmp_path, chest, scored):
+    command = "calcium", "train", cohort / "manifest.csv", "-o", tmp_path / "m.h5", "--from-shipped"
+    assert (cli(*command)[0], cli(*command, "--strategy", "1nn")[0]) == (0, 2)
+    model = CalciumModel.load(tmp_path / "m.h5")
+    assert model.provenance["added_to_sha256"] == shipped_model().sha256 != model.sha256
+    assert np.trace(model.precision) > np.trace(shipped_model().precision)
+    assert score_calcium(chest[0], model=model, backend="cpu").arteries == scored.arteries
 
 
 @pytest.mark.parametrize(

@@ -6,7 +6,8 @@ from sklearn.svm import SVC
 
 from gpucad.choices import Strategy
 from gpucad.learn import strategies
-from gpucad.learn.classifiers import Classifier, Discriminant, Svm, fit_sigmoid, logistic
+from gpucad.learn.calibration import fit_sigmoid
+from gpucad.learn.classifiers import Classifier, Discriminant, Svm, logistic
 from gpucad.learn.folds import group_folds
 from gpucad.learn.metrics import confusion, icc, weighted_kappa, with_intervals
 from gpucad.learn.store import Format

@@ -57,9 +57,14 @@ def test_objects_are_valid_and_equal_the_result(cli, chest, tmp_path, require, r
     assert pixels.any() == (case != "no calcium")
 
     content = hd.sr.srread(tmp_path / "sr.dcm").content
-    groups = [*content.get_image_measurement_groups(), *content.get_volumetric_roi_measurement_groups()]
-    assert [group.tracking_identifier for group in groups] == ["Total", "LM", "LAD", "LCX", "RCA"]
-    for group, totals in zip(groups, [result, *result["arteries"].values()], strict=True):
+    total, *others, ascending, descending = content.get_image_measurement_groups()
+    groups = [total, *content.get_volumetric_roi_measurement_groups(), *others]
+    scores = {"Total": result, **result["arteries"], "aorta": result["aorta"], **result["valves"]}
+    assert [group.tracking_identifier for group in groups] == list(scores)
+    assert [m.value for m in total.get_measurements()][4:6] == pytest.approx(result["agatston_range"])
+    for name, group in {"ascending": ascending, "descending": descending}.items():
+        assert group.get_measurements()[0].value == result["anatomy"][f"{name}_diameter_mm"]
+    for group, totals in zip(groups, scores.values(), strict=True):
         assert [m.value for m in group.get_measurements()][:3] == pytest.approx(
             [totals[key] for key in ("agatston", "volume_mm3", "mass_mg")]
         )
@@ -222,7 +227,8 @@ def test_imperfect_headers_give_valid_objects_in_the_right_place(case, small, fi
         own = frame.PlanePositionSequence[0].ImagePositionPatient
         np.testing.assert_allclose(position_of(reference, series), own, atol=1e-3)
 
-    groups = [*report.content.get_image_measurement_groups(), *report.content.get_volumetric_roi_measurement_groups()]
+    every = [*report.content.get_image_measurement_groups(), *report.content.get_volumetric_roi_measurement_groups()]
+    groups = [group for group in every if group.tracking_identifier in ("Total", *result.arteries)]
     scores = [result.agatston, *(totals.agatston for totals in result.arteries.values())]
     assert [group.get_measurements()[0].value for group in groups] == pytest.approx(scores)
 
@@ -255,7 +261,7 @@ def test_the_patient_and_study_stay_the_sources(small, filed, name, given, writt
 def test_the_report_carries_the_flags_and_the_mass_factor(small, filed, tmp_path):
     flags = [Flag("heart_partly_out_of_view", "Over 1 mm² is cut off.", review=True), Flag("high_noise", "Noisy.")]
     *_, report = filed(slices(small), flags=flags)
-    (total,) = report.content.get_image_measurement_groups()
+    total, *_ = report.content.get_image_measurement_groups()
     said = [(each.name.meaning, each.value.meaning) for each in total.get_qualitative_evaluations()]
     assert said[2:] == [("Needs review", "Yes"), *(("Quality Finding", flag.code) for flag in flags)]
     comments = [element.value for element in report.iterall() if element.keyword == "TextValue"]

@@ -3,6 +3,7 @@ from dataclasses import replace
 import numpy as np
 
 from gpucad import analyze_vessels, write_vessels
+from gpucad.simulate.chest import simulate_chest
 from gpucad.simulate.vessels import angiogram, diseased_tree, lumen_share
 
 
@@ -25,7 +26,7 @@ def test_vessel_page(open_page, tmp_path):
 
 
 def test_cohort_page_sorts_and_leads_to_scans_to_review(open_page, cli, chest, write_nifti, tmp_path):
-    write_nifti(chest[0], tmp_path / "in/a <i>.nii.gz")
+    write_nifti(simulate_chest(3, (46, 200, 200), field_mm=210, diseased=False)[0], tmp_path / "in/a <i>.nii.gz")
     write_nifti(replace(chest[0], voxels=chest[0].voxels[16:]), tmp_path / "in/short.nii.gz")
     (tmp_path / "in/empty.nii").touch()
     cli("batch", "calcium", tmp_path / "in", "-o", tmp_path / "out", "--workers", 1)

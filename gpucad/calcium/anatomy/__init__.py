@@ -10,8 +10,8 @@ from gpucad.backends.tables import Array
 from gpucad.calcium.anatomy.aorta import Tube, trace_aorta
 from gpucad.calcium.anatomy.atlas import Atlas
 from gpucad.calcium.anatomy.heart import Fit, fit_heart, likeness
-from gpucad.calcium.anatomy.landmarks import POINTS, ROWS, SIZES, centre_of, heart_rings
-from gpucad.calcium.anatomy.pyramid import Pyramid
+from gpucad.calcium.anatomy.landmarks import HEART_RAYS, POINTS, ROWS, SIZES, centre_of, heart_rings
+from gpucad.calcium.anatomy.pyramid import UNSEEN, Pyramid
 from gpucad.calcium.anatomy.surface import Patches, Surface
 from gpucad.geometry import sphere_directions
 
@@ -62,6 +62,15 @@ class Anatomy:
     def hu_at_landmarks(self) -> np.ndarray:
         return self.pyramid.finest.at(self.shape)
 
+    @cached_property
+    def diameters_mm(self) -> tuple[float | None, ...]:
+        """Of the ascending and descending aorta at the right pulmonary artery, which the heart's top ring marks."""
+        z = float(self.shape[:HEART_RAYS, 2].mean())
+        rings = np.array([tube.ring_at(z) for tube in (self.ascending, self.descending)])
+        is_seen = np.all(self.pyramid.finest.at(rings) != UNSEEN, axis=1)
+        sizes = (tube.diameter_at(z) for tube in (self.ascending, self.descending))
+        return tuple(round(size, 1) if seen else None for size, seen in zip(sizes, is_seen, strict=True))
+
 
 def _following(fit: Fit, atlas: Atlas, tubes: dict[str, Tube]) -> np.ndarray:
     """The shape once it has heeded each tube in turn: circles are surer than rays, and the ostia follow the aorta.
@@ -81,11 +90,11 @@ def _following(fit: Fit, atlas: Atlas, tubes: dict[str, Tube]) -> np.ndarray:
     return atlas.shape(weights)
 
 
-def find_anatomy(pyramid: Pyramid, atlas: Atlas, heart: Surface | None = None, aorta: Surface | None = None) -> Anatomy:
-    """Outline the organs. A given surface replaces ours; the coronary courses always come from the shape model."""
-    fit = fit_heart(pyramid, atlas, heart.box.mean(axis=0) if heart else None)
+def find_anatomy(pyramid: Pyramid, atlas: Atlas, start: np.ndarray | None = None) -> Anatomy:
+    """Outline the organs. The heart is sought everywhere, unless a `start` near its middle is given."""
+    fit, atlas = fit_heart(pyramid, atlas, start)
     shape = atlas.shape(fit.weights)
     ascending, descending = trace_aorta(pyramid.finest, shape[ROWS["ascending"]], shape[ROWS["descending"]])
     shape = _following(fit, atlas, {"descending": descending, "ascending": ascending})
     (alike,) = likeness(pyramid, atlas, pyramid.backend.upload(shape[:, None]))
-    return Anatomy(shape, heart or Surface.of_rings(heart_rings(shape)), ascending, descending, aorta, alike, pyramid)
+    return Anatomy(shape, Surface.of_rings(heart_rings(shape)), ascending, descending, None, alike, pyramid)

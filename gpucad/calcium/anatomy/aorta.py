@@ -14,7 +14,7 @@ from gpucad.backends.rows import in_chunks
 from gpucad.backends.tables import Array
 from gpucad.calcium.anatomy.pyramid import EVERY_HU, UNSEEN, Level
 from gpucad.calcium.anatomy.surface import Surface
-from gpucad.geometry import differences, interpolate, median
+from gpucad.geometry import differences, interpolate, median, unit
 
 STEP_MM = 3.0
 """Between the slices that are outlined."""
@@ -36,6 +36,8 @@ VOTES_SHARED = ((0.6, 5.0), (0.4, 18.0))
 """Shares and reaches, in mm: the tube keeps its width, and its place against the guess, from slice to slice."""
 CIRCLES_SMOOTHED_MM, RAYS_SMOOTHED_MM = 4.0, 3.0
 
+AXIS_MM = 9.0
+"""Above and below a section, for the direction of the axis."""
 RAYS = 32
 ANGLES = np.linspace(0, 2 * np.pi, RAYS, endpoint=False)
 DIRECTIONS = np.stack([np.cos(ANGLES), np.sin(ANGLES), 0 * ANGLES], axis=1)
@@ -65,6 +67,15 @@ class Tube:
 
     def centre_at(self, z: np.ndarray) -> np.ndarray:
         return interpolate(z, self.centres[:, 2], self.centres)
+
+    def ring_at(self, z: float) -> np.ndarray:
+        return np.asarray(self.rings[np.abs(self.centres[:, 2] - z).argmin()])
+
+    def diameter_at(self, z: float) -> float:
+        """Of the circle with the area of a section across the axis, which a slice cuts at a slant."""
+        below, above = self.centre_at(np.array([z - AXIS_MM, z + AXIS_MM]))
+        radii = interpolate(z + STEP_MM * np.arange(-1, 2), self.centres[:, 2], self.radii)
+        return float(2 * np.sqrt(np.mean(radii**2) * unit(above - below)[2]))
 
 
 def _square(count: int) -> np.ndarray:

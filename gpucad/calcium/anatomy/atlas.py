@@ -4,7 +4,7 @@ A shape is the mean shape plus a weighted sum of modes. Each of its points shoot
 that point, turns the tissues that they meet into a move and a certainty. heart.py fits the model to a scan.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from importlib.resources import files
 from pathlib import Path
@@ -15,7 +15,12 @@ from gpucad.backends.tables import Array
 from gpucad.calcium.anatomy.pyramid import EVERY_HU, TISSUES, UNSEEN, Pyramid
 from gpucad.learn.store import Format, Stored
 
-FORMAT = Format("anatomy model")
+FORMAT = Format(
+    "anatomy model", (lambda old: old | {"lean_stages": {str(i): old["stages"][str(i + 1)] for i in range(3)}},)
+)
+GROUPS = "locators", "stages", "lean_stages"
+LUNG_AND_FAT = 2
+"""The first of the tissues. Bone says where the chest wall is, but little of whether a heart is there."""
 SEEN = (EVERY_HU != UNSEEN)[:, None]
 
 
@@ -53,13 +58,13 @@ class Stage:
 
     @cached_property
     def powers_of_usual(self) -> np.ndarray:
-        """[anchors * samples, 3]: the usual sum of the tissues at each sample, to the powers 0, 1 and 2."""
-        return self.mean.sum(axis=2, dtype=np.float64).reshape(-1, 1) ** np.arange(3)
+        """[anchors * samples, 3]: the usual sum of lung and fat at each sample, to the powers 0, 1 and 2."""
+        return self.mean[..., :LUNG_AND_FAT].sum(axis=2, dtype=np.float64).reshape(-1, 1) ** np.arange(3)
 
     @cached_property
     def powers_of_found(self) -> np.ndarray:
         """The same by HU, with zeros outside the scan."""
-        return self._channels[:, :-1].sum(axis=1, keepdims=True) ** np.arange(3) * SEEN
+        return self._channels[:, :LUNG_AND_FAT].sum(axis=1, keepdims=True) ** np.arange(3) * SEEN
 
     def to_stored(self) -> Stored:
         return {
@@ -85,7 +90,13 @@ class Atlas:
     """Stages with one anchor, the heart's centre. Their weights give its move."""
     stages: list[Stage]
     """Their weights give each point's move times its precision."""
+    lean_stages: list[Stage]
+    """In place of all but the first, for a heart that shows no fat round it."""
     sha256: str = ""
+
+    @cached_property
+    def lean(self) -> "Atlas":
+        return replace(self, stages=[self.stages[0], *self.lean_stages])
 
     @cached_property
     def basis(self) -> np.ndarray:
@@ -121,19 +132,20 @@ class Atlas:
             {
                 "mean_shape": self.mean_shape,
                 "modes": self.modes.astype(np.float32),
-                "locators": {str(i): stage.to_stored() for i, stage in enumerate(self.locators)},
-                "stages": {str(i): stage.to_stored() for i, stage in enumerate(self.stages)},
+                **{
+                    name: {str(i): stage.to_stored() for i, stage in enumerate(stages)}
+                    for name, stages in zip(GROUPS, (self.locators, self.stages, self.lean_stages), strict=True)
+                },
             }
         )
 
     @classmethod
     def load(cls, path: Path) -> "Atlas":
         def build(stored: Stored, sha256: str) -> Atlas:
-            locators, stages = (
-                [Stage.from_stored(group[str(i)]) for i in range(len(group))]
-                for group in (stored["locators"], stored["stages"])
+            locators, stages, lean = (
+                [Stage.from_stored(stored[name][str(i)]) for i in range(len(stored[name]))] for name in GROUPS
             )
-            return cls(stored["mean_shape"], stored["modes"].astype(np.float64), locators, stages, sha256)
+            return cls(stored["mean_shape"], stored["modes"].astype(np.float64), locators, stages, lean, sha256)
 
         return FORMAT.read(path, build)
 

@@ -7,6 +7,7 @@ stays on the host, where it takes 0.1 ms and spares loading cuSOLVER.
 
 import math
 from dataclasses import dataclass
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -16,18 +17,26 @@ from gpucad.backends.filters import enclosed
 from gpucad.backends.tables import Array
 from gpucad.calcium.anatomy.atlas import Atlas
 from gpucad.calcium.anatomy.landmarks import POINTS
-from gpucad.calcium.anatomy.pyramid import Pyramid
+from gpucad.calcium.anatomy.pyramid import EVERY_HU, Pyramid
+from gpucad.geometry import norm, sphere_directions
 from gpucad.scan import transform
 
 START_CELL_MM, START_EVERY_MM = 8, 32
 """Starts lie closer than the locators reach, so that one of them is near the heart."""
 TISSUE_FROM_HU = -300
 """Between lung and fat."""
-SAME_START_MM = 10
-"""Located centres that lie this close would end in the same fit."""
+LATTICE_MM, NEARBY = 12.0, np.array(list(product((-1, 0, 1), repeat=3)))
+"""A fit starts from a point of this lattice, and so ends alike whatever lies far from the heart."""
+SAME_LOCATED_MM, SAME_START_MM = 6, 25
+"""Centres that lie this close would reach the same point of the lattice, and starts the same fit."""
 STARTS_FITTED, ROUNDS_A_STAGE = 3, 2
+SHIFTS = 3
+"""The last modes, which move the whole shape."""
 LEAST_TRUST = 1e-3
 """Of a point outside the scan. It keeps the solve well posed."""
+IS_FAT, FAT_OFFSETS_MM = ((EVERY_HU > -135) & (EVERY_HU < -45)).astype(np.float64), 10 * sphere_directions(16)
+LEAN_UNDER = 0.05
+"""The share of fat under which the sac cannot be seen, and the lungs and the chest wall must place it."""
 LIKENESS_STAGE = 1
 """The stage whose rays are long enough to meet the lungs, and fine enough to show the fat."""
 UNSEEN_ALLOWANCE = 0.4
@@ -43,9 +52,10 @@ class Fit:
     def stepped(cls, weights: np.ndarray, system: np.ndarray) -> "Fit":
         """One step of Newton's, which is exact here. `system` has the points' information and then their gradient."""
         information, gradient, weights = system[:-1], system[-1], weights.copy()
-        # Each mode's weight is expected to be 0, give or take 1.
+        # Each mode's weight is expected to be 0, give or take 1. The heart's place has no such origin.
+        gradient[:-SHIFTS] -= weights[: -1 - SHIFTS]
         information.ravel()[:: len(gradient) + 1] += 1
-        factor, step, _ = dposv(information.T, gradient - weights[:-1], lower=True, overwrite_a=True)
+        factor, step, _ = dposv(information.T, gradient, lower=True, overwrite_a=True)
         weights[:-1] += step
         return cls(weights, factor)
 
@@ -76,17 +86,31 @@ def _starts(pyramid: Pyramid) -> np.ndarray:
     return transform(level.affine, sums[:, 1:] / sums[:, :1] if len(sums) else np.array([tissue.shape]) / 2)
 
 
+def _distinct(centres: np.ndarray, apart_mm: float) -> np.ndarray:
+    distinct: list[list[float]] = []
+    for centre in centres.tolist():
+        if all(math.dist(centre, other) > apart_mm for other in distinct):
+            distinct.append(centre)
+    return np.array(distinct)
+
+
 def _located(pyramid: Pyramid, atlas: Atlas, starts: np.ndarray) -> np.ndarray:
     """Where the locators take each start, with any that meet counted once."""
     centres = pyramid.backend.upload(starts[None])
     for stage in atlas.locators:
         for _ in range(ROUNDS_A_STAGE):
             centres = centres + stage.predict(pyramid, centres)[..., :3]
-    distinct: list[list[float]] = []
-    for centre in pyramid.backend.to_host(centres)[0].tolist():
-        if all(math.dist(centre, other) > SAME_START_MM for other in distinct):
-            distinct.append(centre)
-    return np.array(distinct)
+    return _distinct(pyramid.backend.to_host(centres)[0], SAME_LOCATED_MM)
+
+
+def _steadied(pyramid: Pyramid, atlas: Atlas, centres: np.ndarray) -> np.ndarray:
+    """Each centre as the last locator finds it from the point of the lattice that it would move least."""
+    backend, origin = pyramid.backend, transform(pyramid.finest.affine, -pyramid.finest.phase)
+    points = origin + LATTICE_MM * (np.rint((centres - origin) / LATTICE_MM)[:, None] + NEARBY)
+    moves = backend.to_host(atlas.locators[-1].predict(pyramid, backend.upload(points.reshape(1, -1, 3))))
+    moves = moves[0, :, :3].reshape(points.shape)
+    steadiest = (points + moves)[np.arange(len(points)), norm(moves).argmin(axis=1)]
+    return _distinct(steadiest[norm(moves).min(axis=1).argsort(kind="stable")], SAME_START_MM)
 
 
 def _shapes(pyramid: Pyramid, atlas: Atlas, weights: np.ndarray) -> Array:
@@ -136,13 +160,21 @@ def _round(pyramid: Pyramid, atlas: Atlas, stage: int, weights: np.ndarray) -> l
     return [Fit.stepped(*pair) for pair in zip(weights, systems.reshape(tries, count, -1), strict=True)]
 
 
-def fit_heart(pyramid: Pyramid, atlas: Atlas, start: np.ndarray | None = None) -> Fit:
+def fat_share(pyramid: Pyramid, shape: np.ndarray) -> float:
+    """Of what lies round a shape."""
+    hu = pyramid.finest.around(pyramid.backend.upload(shape), pyramid.backend.constant(FAT_OFFSETS_MM))
+    return float(pyramid.backend.constant(IS_FAT).take(hu).mean())
+
+
+def fit_heart(pyramid: Pyramid, atlas: Atlas, start: np.ndarray | None = None) -> tuple[Fit, Atlas]:
+    """Gives the form of the atlas that suits the patient too."""
     centres = _located(pyramid, atlas, _starts(pyramid)) if start is None else start[None]
-    tries = _best_first(pyramid, atlas, atlas.weights_at(centres))[:STARTS_FITTED]
+    tries = _best_first(pyramid, atlas, atlas.weights_at(_steadied(pyramid, atlas, centres)))[:STARTS_FITTED]
     tries = np.array([fit.weights for fit in _round(pyramid, atlas, 0, tries)])
     weights = _best_first(pyramid, atlas, tries)[0]
+    atlas = atlas.lean if fat_share(pyramid, atlas.shape(weights)) < LEAN_UNDER else atlas
     for stage in range(len(atlas.stages)):
         for _ in range(ROUNDS_A_STAGE):
             (fit,) = _round(pyramid, atlas, stage, weights[None])
             weights = fit.weights
-    return fit
+    return fit, atlas

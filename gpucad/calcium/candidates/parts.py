@@ -142,7 +142,10 @@ def find_parts(objects: Objects, box: SearchBox, zone: Zone | None, marked: np.n
     own, neighbours = neighbours_or_self(index, box.shape, backend)
     basin = _basins(box, index, neighbours, own)
     basin_size = backend.totals(basin, backend.xp.ones(len(index)), len(index)).take(basin)
-    cell = box.cells(index, Cells(box.low, box.voxels_in(GRID_MM), (1 << GRID_BITS // 3,) * 3))
+    size = box.voxels_in(GRID_MM)
+    cell = box.cells(
+        index, Cells(tuple(((box.low + box.slabs.phase) % size).tolist()), size, (1 << GRID_BITS // 3,) * 3)
+    )
     is_cut = backend.elementwise(_is_cut, whole.count, total_variance(whole, box), voxel_mm3).take(owner)
     parts = Groups.by(backend.elementwise(_part_key, owner, is_cut, basin, basin_size, cell, voxel_mm3), backend)
 

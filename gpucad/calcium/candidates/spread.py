@@ -1,6 +1,7 @@
 """How far a set of voxels spreads, in mm², from the sums in its statistics. Each voxel's own extent counts."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 from gpucad.backends.tables import COUNT, XX, XY, XZ, YY, YZ, ZZ, Array, Statistics, X, Y, Z
@@ -23,15 +24,28 @@ def _total_variance(xp: Any, *values: Any) -> Array:
     return along_z + along_y + along_x
 
 
-def _principal_variances(xp: Any, *values: Any) -> tuple[Array, ...]:
-    """The eigenvalues of the covariance by the trigonometric solution of its cubic, which needs no solver."""
+def _covariance(values: tuple[Any, ...]) -> tuple[Array, ...]:
+    """zz, yy, xx, zy, zx and yx, from the rows of the statistics and then the three steps."""
     sums, step = values[:-3], dict(zip((Z, Y, X), values[-3:], strict=True))
     count = sums[COUNT]
-    zz, yy, xx = (_variance(count, sums[a], sums[aa], step[a]) for a, aa in ((Z, ZZ), (Y, YY), (X, XX)))
-    zy, zx, yx = (
-        (sums[ab] / count - sums[a] / count * (sums[b] / count)) * (step[a] * step[b])
-        for a, b, ab in ((Z, Y, YZ), (Z, X, XZ), (Y, X, XY))
+    return (
+        *(_variance(count, sums[a], sums[aa], step[a]) for a, aa in ((Z, ZZ), (Y, YY), (X, XX))),
+        *(
+            (sums[ab] / count - sums[a] / count * (sums[b] / count)) * (step[a] * step[b])
+            for a, b, ab in ((Z, Y, YZ), (Z, X, XZ), (Y, X, XY))
+        ),
     )
+
+
+def along(covariance: Sequence[Array], x: Array, y: Array, z: Array) -> Array:
+    """The variance in a direction."""
+    zz, yy, xx, zy, zx, yx = covariance
+    return zz * z * z + yy * y * y + xx * x * x + 2 * (zy * z * y + zx * z * x + yx * y * x)
+
+
+def _principal_variances(xp: Any, x: Array, y: Array, z: Array, *values: Any) -> tuple[Array, ...]:
+    """The eigenvalues of the covariance by the trigonometric solution of its cubic, which needs no solver."""
+    zz, yy, xx, zy, zx, yx = covariance = _covariance(values)
     mean = (zz + yy + xx) / 3
     a, b, c = zz - mean, yy - mean, xx - mean
     radius = xp.sqrt((a * a + b * b + c * c + 2 * (zy * zy + zx * zx + yx * yx)) / 6)
@@ -39,13 +53,13 @@ def _principal_variances(xp: Any, *values: Any) -> tuple[Array, ...]:
     cosine = determinant / xp.maximum(2 * radius * radius * radius, 1e-30)
     angle = xp.arccos(xp.minimum(xp.maximum(cosine, -1), 1)) / 3
     largest, smallest = (mean + 2 * radius * xp.cos(angle + turn) for turn in (0.0, 2 * math.pi / 3))
-    return largest, 3 * mean - largest - smallest, smallest, zz
+    return largest, 3 * mean - largest - smallest, smallest, zz, along(covariance, x, y, z)
 
 
 def total_variance(statistics: Statistics, box: SearchBox) -> Array:
     return box.backend.elementwise(_total_variance, *statistics.table, *box.slabs.spacing_mm.tolist())
 
 
-def principal_variances(statistics: Statistics, box: SearchBox) -> tuple[Array, ...]:
-    """Along the three principal axes, the longest first, and then along z."""
-    return box.backend.elementwise(_principal_variances, *statistics.table, *box.slabs.spacing_mm.tolist())
+def principal_variances(statistics: Statistics, box: SearchBox, direction: Array) -> tuple[Array, ...]:
+    """Along the three principal axes, the longest first; then along z, and along a [3, n] direction."""
+    return box.backend.elementwise(_principal_variances, *direction, *statistics.table, *box.slabs.spacing_mm.tolist())

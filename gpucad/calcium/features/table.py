@@ -1,5 +1,6 @@
 """What the classifier knows of each part: the 64 features of Išgum et al. (doi:10.1118/1.2710548), then ours."""
 
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,12 @@ from gpucad.calcium.anatomy import Anatomy
 from gpucad.calcium.candidates.parts import Parts
 from gpucad.calcium.candidates.spread import principal_variances
 from gpucad.calcium.features import derivatives
+from gpucad.calcium.features.company import TRAITS, company
 from gpucad.calcium.features.place import place, xyz
+from gpucad.calcium.features.setting import setting
 from gpucad.calcium.features.surroundings import contact, surroundings
-from gpucad.calcium.volume.search_box import Noise, SearchBox
+from gpucad.calcium.volume.quality import Quality
+from gpucad.calcium.volume.search_box import WIDE_MM, SearchBox
 from gpucad.learn.features import Columns, Features, places, stacked
 
 ISGUM_COUNT = 64
@@ -33,8 +37,13 @@ BRIGHTNESS = (
     "smoothed_peak",
     "smoothed_over_noise",
     "log_noise",
+    "wide_peak",
+    "wide_over_noise",
+    "log_depth",
 )
-WHOLE_OBJECT = tuple(f"object_log_{name}" for name in ("volume", "peak", "height", "axis1", "axis2", "axis3"))
+SOLID_FROM_HU, SOLID_BY_HU = 90, 250
+"""Of the smoothed peak. Between these, a part goes from weighing nothing among others to weighing its volume."""
+WHOLE_OBJECT = tuple(f"object_log_{name}" for name in ("volume", "peak", "height", "axis1", "axis2", "axis3", "depth"))
 
 
 def _size(xp: Any, count: Array, total_hu: Array, peak_hu: Array, *rest: Any) -> tuple[Array, ...]:
@@ -43,10 +52,10 @@ def _size(xp: Any, count: Array, total_hu: Array, peak_hu: Array, *rest: Any) ->
 
 
 def _brightness(
-    xp: Any, mm3: Array, peak_hu: Array, mean_hu: Array, smoothed_peak: Array, *noise: float
+    xp: Any, mm3: Array, peak_hu: Array, mean_hu: Array, smoothed_peak: Array, wide_peak: Array, *rest: Any
 ) -> tuple[Array, ...]:
-    blood_hu, sd, smoothed_sd = noise
-    smoothed = smoothed_peak.astype(np.float64) - blood_hu
+    depth_mm2, blood_hu, sd, smoothed_sd, wide_sd = rest
+    smoothed, wide = smoothed_peak.astype(np.float64) - blood_hu, wide_peak - blood_hu
     return (
         xp.log(mm3),
         xp.log(peak_hu),
@@ -55,7 +64,16 @@ def _brightness(
         xp.arcsinh(smoothed / SOFT_HU),
         xp.arcsinh(smoothed / smoothed_sd / SOFT_SD),
         xp.log(0 * mm3 + sd),
+        xp.arcsinh(wide / SOFT_HU),
+        xp.arcsinh(wide / wide_sd / SOFT_SD),
+        xp.log(depth_mm2),
     )
+
+
+def _weight(xp: Any, count: Array, smoothed_peak: Array, whole_count: Array, voxel_mm3: float) -> Array:
+    """The skeleton weighs nothing, or it would crowd out all else."""
+    solid = xp.minimum(xp.maximum(smoothed_peak, SOLID_FROM_HU), SOLID_BY_HU) - SOLID_FROM_HU
+    return count * solid * (whole_count * voxel_mm3 < MAX_OBJECT_MM3) * (voxel_mm3 / (SOLID_BY_HU - SOLID_FROM_HU))
 
 
 def _near_walls(xp: Any, to_heart: Array, to_aorta: Array) -> tuple[Array, ...]:
@@ -63,8 +81,8 @@ def _near_walls(xp: Any, to_heart: Array, to_aorta: Array) -> tuple[Array, ...]:
 
 
 def _whole_object(xp: Any, count: Array, peak_hu: Array, voxel_mm3: float, *variances: Array) -> tuple[Array, ...]:
-    *axes, height = (xp.log(xp.minimum(variance, MAX_OBJECT_MM2)) for variance in variances)
-    return xp.log(xp.minimum(count * voxel_mm3, MAX_OBJECT_MM3)), xp.log(peak_hu), height, *axes
+    *axes, height, depth = (xp.log(xp.minimum(variance, MAX_OBJECT_MM2)) for variance in variances)
+    return xp.log(xp.minimum(count * voxel_mm3, MAX_OBJECT_MM3)), xp.log(peak_hu), height, *axes, depth
 
 
 def _in_heart_box(centre: Array, anatomy: Anatomy, backend: Backend) -> Array:
@@ -101,14 +119,14 @@ def _pooled(values: Array, parts: Parts, backend: Backend) -> Array:
     return out.reshape(2 * len(out), count)
 
 
-def describe(parts: Parts, box: SearchBox, anatomy: Anatomy, noise: Noise) -> Features:
+def describe(parts: Parts, box: SearchBox, anatomy: Anatomy, quality: Quality) -> Features:
     """The table stays on the backend."""
     backend, own, whole, voxel_mm3 = box.backend, parts.statistics, parts.whole, box.slabs.voxel_mm3
     each, peak = backend.elementwise, own.peak_index
     centre = box.to_mm @ (own.table.take(backend.constant(CENTROID_ROWS), axis=0) / own.count)
     to_heart, outward = anatomy.heart_patches.nearest(centre)
     to_aorta, from_aorta = anatomy.aorta_patches.nearest(centre)
-    axes = principal_variances(own, box)[:3]
+    *axes, _, depth_mm2 = principal_variances(own, box, outward)
     mm3, elongation, flatness, mean_hu, peak_hu = each(_size, own.count, own.table[HU], own.peak_hu, *axes, voxel_mm3)
     boxes = derivatives.derivative_boxes(tuple(box.slabs.spacing_mm.round(4).tolist()))
     isgum: Columns = {
@@ -124,19 +142,23 @@ def describe(parts: Parts, box: SearchBox, anatomy: Anatomy, noise: Noise) -> Fe
         "max_hu": peak_hu,
         derivatives.NAMES: backend.box_features(backend.integral_volume(box.hu), box.shape, peak, boxes).T,
     }
-    brightness = each(
-        _brightness, mm3, peak_hu, mean_hu, box.smooth.take(peak), noise.blood_hu, noise.sd, noise.smoothed_sd
-    )
-    of_whole = each(_whole_object, whole.count, whole.peak_hu, voxel_mm3, *principal_variances(whole, box))
+    peak_zyx, smoothed_peak = box.zyx(peak), box.smooth.take(peak)
+    wide_peak = box.smooth_around(peak_zyx, backend.upload(box.slabs.index(WIDE_MM))).mean(axis=1)
+    brightness = each(_brightness, mm3, peak_hu, mean_hu, smoothed_peak, wide_peak, depth_mm2, *astuple(quality.noise))
+    of_whole = each(_whole_object, whole.count, whole.peak_hu, voxel_mm3, *principal_variances(whole, box, outward))
     ours: Columns = {
         **dict(zip(BRIGHTNESS, brightness, strict=True)),
         **dict(zip(("near_heart_surface", "near_aortic_wall"), each(_near_walls, to_heart, to_aorta), strict=True)),
         xyz("outward"): outward,
         **dict(zip(WHOLE_OBJECT, of_whole, strict=True)),
         **place(centre, anatomy, backend),
-        **surroundings(box, box.zyx(peak), outward, from_aorta),
+        **surroundings(box, peak_zyx, outward, from_aorta),
         **contact(box, parts),
+        **setting(centre, anatomy, quality, backend),
     }
     names, table = stacked(isgum | ours | {"one": centre[3]}, backend)
-    pooled = _pooled(table.take(backend.constant(places(names, (*POOLED, "one"))), axis=0), parts, backend)
-    return Features.of({names[:-1]: table[:-1], POOLED_NAMES: pooled}, backend)
+    shared = table.take(backend.constant(places(names, (*TRAITS, *POOLED, "one"))), axis=0)
+    pooled = _pooled(shared[len(TRAITS) :], parts, backend)
+    weight = each(_weight, own.count, smoothed_peak, whole.count, voxel_mm3)
+    nearby = company(centre, outward, weight, shared[: len(TRAITS)], backend)
+    return Features.of({names[:-1]: table[:-1], POOLED_NAMES: pooled, **nearby}, backend)

@@ -13,13 +13,16 @@ from gpucad.calcium.scoring import ARTERIES, CORONARY
 from gpucad.learn.classifiers import logistic
 from gpucad.learn.features import Features
 
-AORTA, REJECTED = NAMES.index("aorta"), NAMES.index("rejected")
-COUPLING_MM = 2.0
+IN_ARTERY, ELSEWHERE = slice(len(ARTERIES)), slice(len(ARTERIES), None)
+"""Of NAMES."""
+COUPLING_MM = 8.0
 """A part heeds a neighbour as much as this depth of itself behind their shared face."""
-AGREEING_ROUNDS = 8
+AGREEING_ROUNDS = 16
 """An opinion travels one part a round, and fades within a few."""
 SURE_LOG_ODDS = 7.0
 """No part is surer than about 999 in 1,000, so that none can overrule all its neighbours."""
+SPEAKS_FROM = 0.02
+"""A noisy scan has thousands of less likely objects, which together would pass for one sure lesion."""
 DOUBTFUL_SHARE = 1 / 3
 """Of the cut. Parts that fail only this narrowly stay apart from the bone or aorta that they touch, for review."""
 MIN_BRANCH_MM3, MIN_BRANCH_SHARE = 12.0, 0.2
@@ -53,13 +56,19 @@ def _agreed(opinions: np.ndarray, mm3: np.ndarray, candidates: Candidates) -> np
 
 
 def _opinions(features: Features, model: CalciumModel, backend: Backend) -> np.ndarray:
-    """[parts, 6] log odds: of being coronary, of being the aorta's if not, and of each artery against the likeliest."""
-    logits, arteries = model.namer.logits(features, backend).T, len(ARTERIES)
-    opinions = np.empty((2 + arteries, logits.shape[1]))
-    opinions[0], opinions[1] = model.detector.log_odds(features, backend), logits[AORTA] - logits[REJECTED]
-    opinions[2:] = logits[:arteries]
-    opinions[2:] -= opinions[2:].max(axis=0)
+    """[parts, 1 + NAMES] log odds: of being coronary, and of each name against the likeliest of its kind."""
+    logits = model.namer.logits(features, backend).T
+    opinions = np.vstack([model.detector.log_odds(features, backend), logits])
+    for names in (opinions[1:][IN_ARTERY], opinions[1:][ELSEWHERE]):
+        names -= names.max(axis=0)
     return np.ascontiguousarray(opinions.clip(-SURE_LOG_ODDS, SURE_LOG_ODDS).T)
+
+
+def _as_a_patient(probability: np.ndarray, owner: np.ndarray, healthy_odds: float) -> np.ndarray:
+    """By Bayes's rule, where more people have no calcium than in training. One sure lesion leaves all as it is."""
+    of_object = np.zeros(owner.max(initial=0) + 1)
+    np.maximum.at(of_object, owner, probability)
+    return np.asarray(probability / (1 + (healthy_odds - 1) * np.prod(1 - of_object[of_object >= SPEAKS_FROM])))
 
 
 def _arteries(likeliest: np.ndarray, coronary_mm3: np.ndarray, owner: np.ndarray, objects: int) -> np.ndarray:
@@ -79,10 +88,11 @@ def judge(
     """
     mm3, owner = features["volume"].astype(np.float64), candidates.part_object
     agreed = _agreed(_opinions(features, model, backend), mm3, candidates)
-    probability, artery_odds = logistic(agreed[:, 0]), agreed[:, 2:]
+    probability = _as_a_patient(logistic(agreed[:, 0]), owner, model.healthy_odds)
+    artery_odds, other_odds = agreed[:, 1:][:, IN_ARTERY], agreed[:, 1:][:, ELSEWHERE]
     coronary = probability >= cut
     artery = _arteries(artery_odds.argmax(axis=1), mm3 * coronary, owner, len(candidates.object_mm3))
-    name = np.where(coronary, artery, np.where(agreed[:, 1] > 0, AORTA, REJECTED))
+    name = np.where(coronary, artery, len(ARTERIES) + other_odds.argmax(axis=1))
     doubtful = ~coronary & (probability >= cut * DOUBTFUL_SHARE)
     keys, lesion = np.unique((owner * 2 + doubtful) * len(NAMES) + name, return_inverse=True)
     means = HOST.totals(lesion, np.vstack([probability, artery_odds.T]) * mm3, len(keys)) / np.bincount(lesion, mm3)

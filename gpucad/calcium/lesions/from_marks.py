@@ -109,7 +109,7 @@ def missed(hit: Hit) -> RefusedError:
 
 def is_loose(label: np.ndarray, object_mm3: np.ndarray) -> np.ndarray:
     """Aorta and bone, which a mark on a lesion that touches them does not take."""
-    return (label == "aorta") | ((label == "rejected") & (object_mm3 > MAX_LESION_MM3))
+    return (label == "aorta") | (~np.isin(label, CORONARY) & (object_mm3 > MAX_LESION_MM3))
 
 
 def claim(hits: list[Hit], candidates: Candidates, slabs: Slabs, judged: Lesions | None) -> np.ndarray:

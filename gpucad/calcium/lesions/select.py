@@ -8,11 +8,11 @@ from gpucad.backends import Backend
 from gpucad.calcium.lesions.classify import Lesions
 from gpucad.calcium.lesions.from_marks import MAX_LESION_MM3, claim, is_loose
 from gpucad.calcium.result import Lesion, Survey
-from gpucad.calcium.scoring import CORONARY, Rule, agatston_scores
+from gpucad.calcium.scoring import CORONARY, SCORED_APART, Rule, agatston_scores
 from gpucad.results import millimetres
 
 LISTED_FROM = 0.02
-"""A rejected object is listed from this probability, or when it lies in the heart and would score `LISTED_AGATSTON`."""
+"""Bone or a rejected object is listed from this probability, or if it lies in the heart and scores as much as:"""
 LISTED_AGATSTON, MAX_LISTED_REJECTS = 10.0, 40
 
 
@@ -33,8 +33,8 @@ def marked_lesions(found: Survey, judged: Lesions | None) -> Lesions:
 
 
 def _with_aorta(marked: Lesions, judged: Lesions) -> Lesions:
-    """`marked`, and after them the model's aortic lesions, less any voxel that a mark has taken."""
-    free = np.flatnonzero((marked.of_voxel < 0) & (judged.label[judged.of_voxel] == "aorta"))
+    """`marked`, and after them the model's lesions of the aorta and valves, less any voxel that a mark has taken."""
+    free = np.flatnonzero((marked.of_voxel < 0) & np.isin(judged.label, SCORED_APART)[judged.of_voxel])
     kept, lesion = np.unique(judged.of_voxel[free], return_inverse=True)
     of_voxel = marked.of_voxel.copy()
     of_voxel[free] = len(marked.label) + lesion
@@ -60,9 +60,10 @@ def _worth_listing(found: Survey, lesions: Lesions, scores: np.ndarray) -> np.nd
     owner = candidates.part_object[first_part]
     inside = (found.features["heart_distance"][first_part] < 0) & (candidates.object_mm3[owner] < MAX_LESION_MM3)
     notable = (scores > 0) & ((lesions.probability >= LISTED_FROM) | (inside & (scores >= LISTED_AGATSTON)))
-    notable &= lesions.label == "rejected"
+    is_minor = np.isin(lesions.label, ("bone", "rejected"))
+    notable &= is_minor
     notable[np.argsort(-lesions.probability * notable, kind="stable")[MAX_LISTED_REJECTS:]] = False
-    listed = notable | ((lesions.label != "rejected") & (scores > 0))
+    listed = notable | (~is_minor & (scores > 0))
     # All of a split object is listed, so that marks made from the list leave no part of it undecided.
     is_split = np.bincount(owner, listed)[owner] > 0
     return listed | (is_split & ~is_loose(lesions.label, candidates.object_mm3[owner]))

@@ -1,20 +1,24 @@
 """A scan reduced to what training and evaluation need: its candidates, their features and its reference."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from gpucad.calcium.candidates.parts import Candidates
 from gpucad.calcium.result import Survey
-from gpucad.calcium.scoring import CORONARY
+from gpucad.calcium.scoring import CORONARY, NAMED
+from gpucad.calcium.volume.quality import Quality
+from gpucad.calcium.volume.search_box import Noise
+from gpucad.calcium.volume.slabs import Grid
 from gpucad.learn.features import Features
 from gpucad.learn.store import Format, Stored
 
 CACHE = Format("calcium feature cache")
 """Only the release that wrote one reads it, so its names are simply the fields'."""
-CLASSES = (*CORONARY, "aorta", "other")
-AORTA, OTHER, UNSURE = len(CORONARY), len(CORONARY) + 1, -1
+CLASSES = (*CORONARY, *NAMED, "other")
+AORTA, BONE, OTHER, UNSURE = CLASSES.index("aorta"), CLASSES.index("bone"), CLASSES.index("other"), -1
+"""The coronary classes are those from 0 up to the aorta's."""
 
 
 def class_of(label: str) -> int:
@@ -30,6 +34,8 @@ class Reference:
     lesion: np.ndarray  # [voxels]
     kind: np.ndarray  # [lesions], an index into CLASSES, or UNSURE
     simulated: np.ndarray  # [lesions]
+    standard_agatston: float | None = None
+    """The total that 3 mm slices, a standard kernel and little noise would give, where that is known."""
 
     def lesion_at(self, index: np.ndarray) -> np.ndarray:
         """The lesion that holds each voxel, or -1."""
@@ -39,14 +45,20 @@ class Reference:
     def kind_at(self, index: np.ndarray) -> np.ndarray:
         return np.append(self.kind, OTHER)[self.lesion_at(index)]
 
+    def near(self, index: np.ndarray) -> "Reference":
+        """Without the bone that is not among some voxels. Most of a skeleton is far from any candidate."""
+        kept = (self.kind[self.lesion] != BONE) | np.isin(self.index, index)
+        return replace(self, index=self.index[kept], hu=self.hu[kept], lesion=self.lesion[kept])
+
 
 @dataclass(frozen=True)
 class Case:
     id: str
     patient: str
-    shape: tuple[int, ...]
-    pixel_mm2: float
-    voxel_mm3: float
+    grid: Grid
+    to_lps: np.ndarray
+    """The slabs' affine."""
+    quality: Quality
     candidates: Candidates
     features: Features
     reference: Reference
@@ -55,9 +67,8 @@ class Case:
     def of(cls, name: str, patient: str, found: Survey, reference: Reference) -> "Case":
         assert found.features
         slabs, features = found.slabs, Features(found.features.names, found.features.on_host)
-        return cls(
-            name, patient, slabs.hu.shape, slabs.pixel_mm2, slabs.voxel_mm3, found.candidates, features, reference
-        )
+        near = reference.near(found.candidates.index)
+        return cls(name, patient, slabs.grid, slabs.to_lps, found.quality, found.candidates, features, near)
 
     def targets(self) -> np.ndarray:
         """The class of each part. Bright voxels count for more, so that a halo of noise cannot outvote a lesion."""
@@ -70,14 +81,26 @@ class Case:
         return np.where(~coronary & (votes[:, UNSURE] > total / 4), UNSURE, kind)
 
     def to_bytes(self) -> bytes:
-        tables = {"candidates": vars(self.candidates), "reference": vars(self.reference)}
+        tables = {
+            "candidates": vars(self.candidates),
+            "reference": vars(self.reference),
+            "quality": asdict(self.quality),
+        }
         return CACHE.to_bytes(vars(self) | tables | {"features": self.features.to_stored()})
 
     @classmethod
     def load(cls, path: Path) -> "Case":
         def build(stored: Stored, _: str) -> Case:
-            grid = tuple(stored["shape"]), stored["pixel_mm2"], stored["voxel_mm3"]
-            candidates, features = Candidates(**stored["candidates"]), Features.from_stored(stored["features"])
-            return cls(stored["id"], stored["patient"], *grid, candidates, features, Reference(**stored["reference"]))
+            shape, pixel_mm2, voxel_mm3 = stored["grid"]
+            return cls(
+                stored["id"],
+                stored["patient"],
+                (tuple(shape), pixel_mm2, voxel_mm3),
+                stored["to_lps"],
+                Quality(**stored["quality"] | {"noise": Noise(**stored["quality"]["noise"])}),
+                Candidates(**stored["candidates"]),
+                Features.from_stored(stored["features"]),
+                Reference(**stored["reference"]),
+            )
 
         return CACHE.read(path, build)

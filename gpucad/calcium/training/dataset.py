@@ -11,21 +11,27 @@ from gpucad.calcium.lesions.fit import check_fit
 from gpucad.calcium.lesions.from_marks import label_of
 from gpucad.calcium.model import shipped_model
 from gpucad.calcium.pipeline import survey
+from gpucad.calcium.result import Survey
 from gpucad.calcium.scoring import Rule
 from gpucad.calcium.training import references
 from gpucad.calcium.training.cases import Case
+from gpucad.errors import RefusedError, naming
 from gpucad.io import first_accepted, inputs_of
-from gpucad.io.dataset import Dataset, Progress, by_row, cached, marks_by_row
+from gpucad.io.dataset import Dataset, Progress, UnscoredError, by_row, cached, marks_by_row
 from gpucad.io.fingerprint import digest, stamp
 from gpucad.io.mark_choice import MarkChoice, UnreviewedError
 from gpucad.io.marks import Entry, read_manifest
 from gpucad.scan import Scan
 
 
-def _case(entry: Entry, marks: MarkChoice | None, scan: Scan, backend: Backend) -> Case:
+def _surveyed(entry: Entry, backend: Backend) -> tuple[Scan, Survey]:
+    """The candidates are those of a run without marks, so that a lesion that it would never see counts as missed."""
+    inputs = inputs_of(entry.scan, "calcium", entry.series)
+    return first_accepted(inputs, lambda scan: (scan, survey(scan, backend, shipped_atlas(), Rule())))
+
+
+def _case(entry: Entry, marks: MarkChoice | None, scan: Scan, found: Survey, backend: Backend) -> Case:
     atlas, rule = shipped_atlas(), Rule()
-    # The candidates are those of a run without marks, so that a lesion that it would never see counts as missed.
-    found = survey(scan, backend, atlas, rule)
     if marks:
         marked = survey(scan, backend, atlas, rule, marks)
         assert marked.features
@@ -37,8 +43,13 @@ def _case(entry: Entry, marks: MarkChoice | None, scan: Scan, backend: Backend) 
     return Case.of(entry.id, entry.patient, found, reference)
 
 
-def load_cases(manifest: Path, cache: Path, backend: Backend, progress: Progress = iter) -> Dataset[Case]:
-    """Features are cached in `cache`, and found again only for a scan, reference or release that has changed."""
+def load_cases(
+    manifest: Path, cache: Path, backend: Backend, progress: Progress = iter, *, may_refuse: bool = False
+) -> Dataset[Case]:
+    """Features are cached in `cache`, and found again only for a scan, reference or release that has changed.
+
+    With `may_refuse`, a scan that cannot be scored is listed in the dataset, and is no error.
+    """
     entries = read_manifest(manifest)
     marks = marks_by_row(manifest, entries)
 
@@ -58,9 +69,12 @@ def load_cases(manifest: Path, cache: Path, backend: Backend, progress: Progress
         key = digest(scan, truth or (entry.reference and stamp(entry.reference)), entry.reference_format, release)
 
         def make() -> Case:
-            return first_accepted(
-                inputs_of(entry.scan, "calcium", entry.series), lambda scan: _case(entry, mine, scan, backend)
-            )
+            try:
+                scan, found = _surveyed(entry, backend)
+            except RefusedError as error:
+                raise UnscoredError(str(error)) if may_refuse else error from None
+            with naming(scan.info.source):
+                return _case(entry, mine, scan, found, backend)
 
         return replace(cached(cache / f"{key}.h5", make, Case.load, Case.to_bytes), id=entry.id, patient=entry.patient)
 

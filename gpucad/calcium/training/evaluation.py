@@ -1,19 +1,31 @@
 """Comparing what a model finds with a reference standard."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
 from gpucad.backends import Backend
-from gpucad.calcium.lesions.classify import judge
+from gpucad.calcium.candidates.parts import Candidates
+from gpucad.calcium.lesions.classify import Lesions, judge
 from gpucad.calcium.model import CalciumModel
-from gpucad.calcium.scoring import ARTERIES, Rule, agatston_scores, risk_category
-from gpucad.calcium.training.cases import AORTA, UNSURE, Case, Reference
+from gpucad.calcium.scoring import ARTERIES, VALVES, Rule, agatston_scores
+from gpucad.calcium.training.cases import AORTA, CLASSES, UNSURE, Case, Reference, class_of
 from gpucad.calcium.volume.slabs import Grid
-from gpucad.learn.metrics import Figures, confusion, icc, ratio, weighted_kappa, with_intervals
+from gpucad.results import millimetres
+from gpucad.scan import transform
 
-FOUND_SHARE = 0.5
+FOUND_SHARE, CUT, LEAST_PROBABILITY = 0.5, 0.5, 0.01
+
+
+class Error(NamedTuple):
+    """A true lesion that was missed, or a detection that is false."""
+
+    error: str
+    label: str
+    point_mm: list[float]
+    agatston: float
+    probability: float
 
 
 @dataclass(frozen=True)
@@ -37,6 +49,10 @@ class Outcome:
     false_at: np.ndarray
     """The probability of every candidate lesion that holds no true voxel."""
     false_mm3: float
+    errors: tuple[Error, ...]
+    agatston_range: tuple[float, float]
+    valves: np.ndarray
+    """[VALVES, 2]: the reference's score and ours."""
 
     def of_inserted(self) -> "Outcome":
         """Without the patient's own lesions, which every simulated copy of the scan repeats. Scores stay whole."""
@@ -48,21 +64,50 @@ def true_scores(reference: Reference, grid: Grid, backend: Backend) -> np.ndarra
     """The Agatston score of each of the reference's lesions, or 0 for one that is not surely coronary."""
     coronary = (reference.kind >= 0) & (reference.kind < AORTA)
     lesion = np.where(coronary[reference.lesion], reference.lesion, -1)
-    return agatston_scores(reference.index, reference.hu, lesion, coronary, grid, Rule(), backend)
+    index, hu = reference.index[lesion >= 0], reference.hu[lesion >= 0]
+    return agatston_scores(index, hu, lesion[lesion >= 0], coronary, grid, Rule(), backend)
+
+
+def _valves(case: Case, lesions: Lesions, backend: Backend) -> np.ndarray:
+    found, reference, scores = case.candidates, case.reference, []
+    for valve in VALVES:
+        for voxels, is_valve in (
+            (reference, reference.kind[reference.lesion] == class_of(valve)),
+            (found, (lesions.label == valve)[lesions.of_voxel]),
+        ):
+            index, hu = voxels.index[is_valve], voxels.hu[is_valve]
+            scores.append(agatston_scores(index, hu, 0 * index, np.ones(1, bool), case.grid, Rule(), backend)[0])
+    return np.reshape(scores, (len(VALVES), 2))
+
+
+def _peak_mm(case: Case, voxels: Candidates | Reference, mine: np.ndarray) -> list[float]:
+    index = voxels.index[mine][voxels.hu[mine].argmax()]
+    return list(millimetres(transform(case.to_lps, np.array(np.unravel_index(index, case.grid[0])))))
+
+
+def scored(case: Case, lesions: Lesions, is_unsure: np.ndarray, backend: Backend) -> tuple[np.ndarray, np.ndarray]:
+    """Each voxel's lesion, and each lesion's score. Unlikely lesions and `is_unsure` voxels are -1 and count nothing.
+
+    So are the other voxels of a lesion that has such voxels and no true ones.
+    """
+    found, lesion, count = case.candidates, lesions.of_voxel, len(lesions.label)
+    kind = case.reference.kind_at(found.index)
+    holds_true = np.bincount(lesion, (kind >= 0) & (kind < AORTA), count) > 0
+    left_out = (~holds_true & (np.bincount(lesion, is_unsure, count) > 0)) | (lesions.probability < LEAST_PROBABILITY)
+    counted = np.where(left_out[lesion] | is_unsure, -1, lesion)
+    index, hu = found.index[counted >= 0], found.hu[counted >= 0]
+    return counted, agatston_scores(index, hu, counted[counted >= 0], lesions.coronary, case.grid, Rule(), backend)
 
 
 def compare(case: Case, model: CalciumModel, backend: Backend) -> Outcome:
     """Lesions that score 0, and whatever the reference is unsure of, are left out of both sides."""
-    found, reference, rule = case.candidates, case.reference, Rule()
-    grid = case.shape, case.pixel_mm2, case.voxel_mm3
+    found, reference, voxel_mm3 = case.candidates, case.reference, case.grid[2]
     lesions = judge(found, case.features, model, backend)
     true_lesion, kind = reference.lesion_at(found.index), reference.kind_at(found.index)
-    is_true, lesion, count = (kind >= 0) & (kind < AORTA), lesions.of_voxel, len(lesions.label)
-    holds_true = np.bincount(lesion, is_true, count) > 0
-    unsure = ~holds_true & (np.bincount(lesion, kind == UNSURE, count) > 0)
-    counted = np.where(unsure[lesion] | (kind == UNSURE) | (lesions.probability[lesion] < 0.01), -1, lesion)
-    scores = agatston_scores(found.index, found.hu, counted, lesions.coronary, grid, rule, backend)
-    truth = true_scores(reference, grid, backend)
+    is_true, lesion = (kind >= 0) & (kind < AORTA), lesions.of_voxel
+    counted, scores = scored(case, lesions, kind == UNSURE, backend)
+    is_false = (np.bincount(lesion, is_true, len(scores)) == 0) & (scores > 0)
+    truth, total = true_scores(reference, case.grid, backend), float(scores[lesions.coronary].sum())
 
     accepted = (lesions.coronary & (scores > 0))[lesion] & (counted >= 0)
     sizes, wanted = np.bincount(reference.lesion, minlength=len(truth)), np.flatnonzero(truth > 0)
@@ -77,86 +122,30 @@ def compare(case: Case, model: CalciumModel, backend: Backend) -> Outcome:
             reference.kind[number] < len(ARTERIES)
             and 2 * np.sum(names == ARTERIES[reference.kind[number]]) > len(names)
         )
+    misses = [
+        Error("missed", CLASSES[reference.kind[i]], _peak_mm(case, reference, reference.lesion == i), truth[i], at)
+        for i, at in zip(wanted, found_at, strict=True)
+        if at < CUT
+    ]
+    false = [
+        Error("false", str(lesions.label[i]), _peak_mm(case, found, lesion == i), scores[i], lesions.probability[i])
+        for i in np.flatnonzero(is_false & lesions.coronary)
+    ]
+    assert model.ranges
     return Outcome(
         case.id,
         case.patient,
-        float(scores[lesions.coronary].sum()),
+        total,
         float(truth.sum()),
         reference.kind[wanted],
-        sizes[wanted] * case.voxel_mm3,
+        sizes[wanted] * voxel_mm3,
         reference.simulated[wanted],
-        np.array(found_voxels) * case.voxel_mm3,
+        np.array(found_voxels) * voxel_mm3,
         np.array(found_at),
         np.array(named_right, bool),
-        lesions.probability[~holds_true & (scores > 0)],
-        np.count_nonzero(accepted & ~is_true) * case.voxel_mm3,
+        lesions.probability[is_false],
+        np.count_nonzero(accepted & ~is_true) * voxel_mm3,
+        (*misses, *false),
+        model.ranges.of(scores, lesions.probability, total, case.quality),
+        _valves(case, lesions, backend),
     )
-
-
-def _counts(outcome: Outcome) -> dict[str, float]:
-    found = outcome.found_at >= 0.5
-    counts = {
-        "lesions": len(found),
-        "found": found.sum(),
-        "false": np.sum(outcome.false_at >= 0.5),
-        "true_mm3": outcome.true_mm3.sum(),
-        "found_mm3": outcome.found_mm3.sum(),
-        "false_mm3": outcome.false_mm3,
-    }
-    for kind, artery in enumerate(ARTERIES):
-        mine = outcome.true_kind == kind
-        counts |= {
-            artery: mine.sum(),
-            f"{artery}_found": found[mine].sum(),
-            f"{artery}_named": (found & outcome.named_right)[mine].sum(),
-        }
-    return {name: float(value) for name, value in counts.items()}
-
-
-def summarise(outcomes: list[Outcome]) -> dict[str, Any]:
-    """The figures with 95% intervals over patients, the counts behind them, and the table of risk categories."""
-    rows = [_counts(outcome) for outcome in outcomes]
-    table = np.array([list(row.values()) for row in rows])
-    scores = np.array([[outcome.true_agatston, outcome.agatston] for outcome in outcomes])
-    categories = np.vectorize(risk_category)(scores) - 1
-
-    def measure(scans: np.ndarray) -> Figures:
-        n = dict(zip(rows[0], table[scans].sum(axis=0), strict=True))
-        agreement = confusion(categories[scans, 0], categories[scans, 1], 4)
-        figures = {
-            "lesion_sensitivity": ratio(n["found"], n["lesions"]),
-            "lesion_precision": ratio(n["found"], n["found"] + n["false"]),
-            "lesion_f1": ratio(2 * n["found"], n["lesions"] + n["found"] + n["false"]),
-            "false_positives_per_scan": ratio(n["false"], len(scans)),
-            "volume_sensitivity": ratio(n["found_mm3"], n["true_mm3"]),
-            "volume_precision": ratio(n["found_mm3"], n["found_mm3"] + n["false_mm3"]),
-            "volume_f1": ratio(2 * n["found_mm3"], n["true_mm3"] + n["found_mm3"] + n["false_mm3"]),
-            "agatston_icc": icc(scores[scans, 0], scores[scans, 1]),
-            "category_accuracy": ratio(np.trace(agreement), len(scans)),
-            "category_kappa": weighted_kappa(agreement),
-        }
-        for artery in ARTERIES:
-            figures[f"{artery}_sensitivity"] = ratio(n[f"{artery}_found"], n[artery])
-            figures[f"{artery}_named_right"] = ratio(n[f"{artery}_named"], n[f"{artery}_found"])
-        return figures
-
-    patients = np.array([outcome.patient for outcome in outcomes])
-    totals = dict(zip(rows[0], table.sum(axis=0), strict=True))
-    return {
-        "counts": {
-            "scans": len(outcomes),
-            "patients": len(set(patients)),
-            **{name: int(totals[name]) for name in ("lesions", "found", "false")},
-        },
-        "figures": with_intervals(measure, patients),
-        "category_table": confusion(categories[:, 0], categories[:, 1], 4).tolist(),
-    }
-
-
-def froc(outcomes: list[Outcome]) -> tuple[np.ndarray, np.ndarray]:
-    """False positives a scan, and lesion sensitivity, as the cut falls from 1 to 0.01."""
-    cuts = np.linspace(1, 0.01, 100)[:, None]
-    found, false = (
-        np.concatenate([getattr(outcome, name) for outcome in outcomes]) for name in ("found_at", "false_at")
-    )
-    return np.sum(false >= cuts, axis=1) / len(outcomes), np.sum(found >= cuts, axis=1) / max(len(found), 1)

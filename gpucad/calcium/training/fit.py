@@ -1,6 +1,6 @@
 """Training a calcium model on cases."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,20 +9,23 @@ import gpucad
 from gpucad.backends import Backend
 from gpucad.calcium.anatomy.atlas import shipped_atlas
 from gpucad.calcium.features.table import ISGUM_COUNT
-from gpucad.calcium.model import NAMES, CalciumModel, Namer, conditions
+from gpucad.calcium.model import CalciumModel, conditions
 from gpucad.calcium.scoring import Rule
-from gpucad.calcium.training.cases import AORTA, CLASSES, UNSURE, Case
+from gpucad.calcium.training.cases import AORTA, UNSURE, Case
 from gpucad.calcium.training.evaluation import Outcome, compare
 from gpucad.choices import FeatureSet, Strategy
 from gpucad.errors import RefusedError
 from gpucad.learn import folds, strategies
-from gpucad.learn.classifiers import Networks, Scaler, fit_sigmoid
+from gpucad.learn.adapt import adapted
+from gpucad.learn.calibration import fit_sigmoid
 from gpucad.learn.detector import Detector
+from gpucad.learn.features import Features
 from gpucad.learn.folds import CALIBRATION_FOLDS, MIN_PER_CLASS, has_both_classes, trainable_folds
-from gpucad.learn.search import at_most
 
 # They say where the scanner's field of view lay, and nothing that holds for another scanner.
 UNSTEADY = ("image_x", "image_y", "image_z")
+SITE_WEIGHT = 10.0
+"""A user's scan counts as so many of the shipped model's, which are rescans of a few patients."""
 
 
 @dataclass(frozen=True)
@@ -57,19 +60,6 @@ class Samples:
         return tuple(self.names[i] for i in kept), self.x[:, list(kept)]
 
 
-def train_namer(samples: Samples) -> Namer:
-    """Networks that say which artery a part lies in, or whether it is the aorta's."""
-    name = np.array([NAMES.index(kind) if kind in NAMES else len(NAMES) - 1 for kind in CLASSES])[samples.kind]
-    rng, known = np.random.default_rng(0), samples.kind != CLASSES.index("coronary")
-    rows = np.concatenate(
-        [at_most(np.flatnonzero(known & (name == value)), 25_000, rng) for value in range(len(NAMES))]
-    )
-    names, x = samples.where(rows).columns(FeatureSet.ours)
-    scaler = Scaler.of(x)
-    networks = Networks.fit(scaler.apply(x), name[rows], hidden=(48, 24), members=3, steps=3000, decay=0.03, blur=0.25)
-    return Namer(names, replace(scaler, inner=networks))
-
-
 def train_detector(samples: Samples, strategy: Strategy, feature_set: FeatureSet, backend: Backend) -> Detector:
     """Not yet calibrated."""
     names, x = samples.columns(feature_set)
@@ -101,13 +91,24 @@ def provenance(samples: Samples, strategy: Strategy, feature_set: FeatureSet, ba
 def train_model(
     cases: Sequence[Case], strategy: Strategy, feature_set: FeatureSet, base: CalciumModel, backend: Backend
 ) -> CalciumModel:
-    """A new detector. Arteries are still named by `base`, since few references name enough of each."""
+    """A new detector. Names and ranges are still those of `base`, since few references could teach them."""
     check_classes(cases)
     samples = Samples.of(cases)
     detector = train_detector(samples, strategy, feature_set, backend)
     sigmoid = calibrate(samples, strategy, feature_set, backend)
     record = provenance(samples, strategy, feature_set, backend)
-    return CalciumModel(replace(detector, sigmoid=sigmoid), base.namer, conditions(shipped_atlas(), Rule()), record)
+    trained_with = conditions(shipped_atlas(), Rule())
+    return CalciumModel(replace(detector, sigmoid=sigmoid), base.namer, trained_with, record, base.ranges)
+
+
+def adapt_model(cases: Sequence[Case], base: CalciumModel, backend: Backend) -> CalciumModel:
+    """`base`, with what the cases add to it. They may be of one class."""
+    assert base.precision is not None
+    samples = Samples.of(cases)
+    x = Features(samples.names, samples.x).select(base.detector.feature_names)
+    detector, precision = adapted(base.detector, base.precision, x, samples.coronary, SITE_WEIGHT)
+    record = provenance(samples, Strategy.network, FeatureSet.ours, backend) | {"added_to_sha256": base.sha256}
+    return replace(base, detector=detector, precision=precision, provenance=record, sha256="")
 
 
 def check_classes(cases: Sequence[Case]) -> None:
@@ -122,12 +123,7 @@ def check_classes(cases: Sequence[Case]) -> None:
 
 
 def cross_validate(
-    cases: Sequence[Case], count: int, strategy: Strategy, feature_set: FeatureSet, base: CalciumModel, backend: Backend
+    cases: Sequence[Case], count: int, train: Callable[[list[Case]], CalciumModel], backend: Backend
 ) -> list[Outcome]:
-    return folds.cross_validate(
-        cases,
-        [Samples.of([case]).coronary.sum() for case in cases],
-        count,
-        lambda rest: train_model(rest, strategy, feature_set, base, backend),
-        lambda case, model: compare(case, model, backend),
-    )
+    positives = [Samples.of([case]).coronary.sum() for case in cases]
+    return folds.cross_validate(cases, positives, count, train, lambda case, model: compare(case, model, backend))

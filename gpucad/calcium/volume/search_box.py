@@ -20,6 +20,8 @@ MAX_SMOOTHED_HU = 3071
 """The top of a 12-bit CT. Ten such values still sum within int16."""
 USUAL_BLOOD_HU, SOFT_WITHIN_HU, MIN_SOFT_SAMPLES = 40, 160, 20
 """Noise is measured in tissue this near to blood, which leaves out lung and calcium, if there is that much of it."""
+WIDE_MM = 1.3 * np.array([[0, 0, 0], [1, 0, 0], [-1, 0, 0], [0, 1, 0], [0, -1, 0]])
+"""The mean of the smoothed image at these offsets is so smooth that every kernel gives nearly the same."""
 ORIGIN = np.zeros((1, 3))
 UNCHANGED = np.eye(3, 4)
 ONE_VOXEL = (1, 1, 1)
@@ -30,6 +32,7 @@ class Noise:
     blood_hu: float
     sd: float
     smoothed_sd: float
+    wide_sd: float
 
 
 @dataclass(frozen=True)
@@ -123,15 +126,15 @@ class SearchBox:
         """Level and spread of the soft tissue among some points, by medians, which the odd bright voxel cannot move."""
         backend = self.backend
         points, origin = backend.upload(points_mm), backend.constant(ORIGIN)
-        samples = (
-            backend.sample(Lattice(volume, self._to_index, self.low), points, origin)
-            for volume in (self.hu, self.smooth)
+        hu, around = (
+            backend.to_host(backend.sample(Lattice(volume, self._to_index, self.low), points, offsets))
+            for volume, offsets in ((self.hu, origin), (self.smooth, backend.constant(WIDE_MM)))
         )
-        hu, smooth = (backend.to_host(each).ravel() for each in samples)
+        smooth = around[:, 0]
         soft = np.flatnonzero(np.abs(smooth - USUAL_BLOOD_HU) < SOFT_WITHIN_HU)
         if len(soft) < MIN_SOFT_SAMPLES:
-            return Noise(float(USUAL_BLOOD_HU), 1.0, 1.0)
-        hu, smooth = hu.take(soft), smooth.take(soft)
+            return Noise(float(USUAL_BLOOD_HU), 1.0, 1.0, 1.0)
+        hu, smooth, wide = hu.take(soft), smooth.take(soft), (around @ np.full(len(WIDE_MM), 1 / len(WIDE_MM)))[soft]
         blood = median(smooth)
-        sd, smoothed_sd = (max(SD_PER_MAD * median(np.abs(v - np.float32(blood))), 1.0) for v in (hu, smooth))
-        return Noise(blood, sd, smoothed_sd)
+        spreads = (max(SD_PER_MAD * median(np.abs(v - np.float32(blood))), 1.0) for v in (hu, smooth, wide))
+        return Noise(blood, *spreads)

@@ -16,6 +16,8 @@ SLAB_UM = 3000
 THIN_BELOW_MM = 2.4
 MAX_INCREMENT_MM = 5.0
 PIXEL_RANGE_MM = (0.1, 2.0)
+PHASE_SHIFT = 0.37
+"""Origins usually lie on whole or half voxels, where their rounding would decide the phase."""
 INT16_RANGE = np.float32(-32768), np.float32(32767)
 Grid = tuple[tuple[int, ...], float, float]
 """The slabs' shape, pixel area and voxel volume: all that scoring needs of their geometry."""
@@ -39,6 +41,15 @@ class Slabs:
     @cached_property
     def to_index(self) -> np.ndarray:
         return np.linalg.inv(self.affine)
+
+    @property
+    def to_lps(self) -> np.ndarray:
+        return np.vstack([np.column_stack([self.affine[:3, :3], self.origin_lps]), self.affine[3]])
+
+    @cached_property
+    def phase(self) -> np.ndarray:
+        """The first voxel's index in a grid that starts at the patient's origin. Cropping moves no cell of that."""
+        return np.floor(self.index(self.origin_lps) + PHASE_SHIFT).astype(int)
 
     @cached_property
     def pixel_mm2(self) -> float:

@@ -1,10 +1,11 @@
 const $ = (id) => document.getElementById(id);
 const isCoronary = (label) => data.coronary.includes(label);
-const colour = (label) => `var(--${isCoronary(label) || label === "aorta" ? label : "rejected"})`;
+const APART = { aorta: "Aorta", aortic_valve: "Aortic valve", mitral: "Mitral annulus" };
+const colour = (label) => `var(--${isCoronary(label) || label in APART ? label : "rejected"})`;
 const isDoubtful = (lesion) => Math.abs(lesion.probability - 0.5) < data.sure - 0.5;
 const [width, height] = data.size.map((pixels, axis) => pixels * data.pixel_mm[axis]);
 const labels = data.lesions.map((lesion) => lesion.label);
-const rank = (lesion) => (isDoubtful(lesion) ? 0 : isCoronary(lesion.label) ? 1 : lesion.label === "aorta" ? 3 : 2);
+const rank = (lesion) => (isDoubtful(lesion) ? 0 : isCoronary(lesion.label) ? 1 : lesion.label in APART ? 3 : 2);
 const order = [...labels.keys()].sort((a, b) => rank(data.lesions[a]) - rank(data.lesions[b]));
 let saved = labels.join(), chosen = order[0], level = 0;
 
@@ -46,15 +47,16 @@ function showTotals() {
   $("drs").textContent = `A${grade}` + (grade && !calcified.includes("coronary") ? `/N${calcified.length}` : "");
   $("arteries").replaceChildren();
   const rows = data.coronary.filter((name) => name !== "coronary" || labels.includes(name)).map((name) => [name, [name]]);
-  for (const [name, wanted] of [...rows, ["Total", data.coronary], ["aorta", ["aorta"]]]) {
+  for (const [name, wanted] of [...rows, ["Total", data.coronary], ...Object.keys(APART).map((name) => [name, [name]])]) {
     const row = add($("arteries"), "tr", name === "Total" ? { style: "font-weight:700" } : {}), cell = add(row, "td");
     if (name !== "Total") add(cell, "span", { class: "swatch", style: `background:${colour(name)}` });
-    cell.append({ aorta: "Aorta, not in the total", coronary: "Artery not known" }[name] ?? name);
+    cell.append(name in APART ? `${APART[name]}, not in the total` : name === "coronary" ? "Artery not known" : name);
     add(row, "td", {}, score(wanted).toFixed(1));
     add(row, "td", {}, sum(wanted, (i) => data.lesions[i].volume_mm3).toFixed(1));
     add(row, "td", {}, data.has_mass ? sum(wanted, (i) => data.lesions[i].mass_mg).toFixed(1) : "\u2013");
   }
   agatston.forEach((value, i) => ($(`score-${i}`).textContent = value.toFixed(1)));
+  $("range").hidden = labels.some((label, i) => isCoronary(label) !== isCoronary(data.lesions[i].label));
   $("state").textContent = labels.join() === saved ? "" : "Edits are not saved yet.";
 }
 
@@ -114,7 +116,7 @@ for (const i of order) {
   const lesion = data.lesions[i], row = add($("lesions"), "tr", { id: `row-${i}` });
   add(add(row, "td"), "svg", { id: `picture-${i}` });
   const select = add(add(row, "td", { class: "text" }), "select", { id: `label-${i}`, "aria-label": "Label" });
-  for (const label of new Set([...data.coronary, "aorta", "rejected", lesion.label])) add(select, "option", {}, label);
+  for (const label of new Set([...data.coronary, ...data.named, "rejected", lesion.label])) add(select, "option", {}, label);
   select.value = lesion.label;
   select.onchange = () => (choose(i), relabel(select.value), select.blur());
   add(add(row, "td"), "span", isDoubtful(lesion) ? { class: "doubt" } : {}, `${Math.round(100 * lesion.probability)}%`);
