@@ -1,6 +1,7 @@
 """The calcium model card's figures on cases. Each is judged by a model that has not seen its patient."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -81,6 +82,7 @@ def inserted_figures(cases: Sequence[Case], model_for: ModelFor) -> dict[str, An
     figures = summarise([outcome.of_inserted() for outcome in outcomes])
     sure = [outcome for outcome in outcomes if outcome.patient not in DOUBTFUL_VALVES]
     figures |= {"valves": _valve_figures(sure), "ranges": _range_figures(cases, model_for)}
+    figures["at_even_odds"] = _brief([replace(outcome, cut=0.5) for outcome in outcomes])
     kinds = np.array([kind_of(case.quality) for case in cases])
     for kind in np.unique(kinds).tolist():
         rows = np.flatnonzero(kinds == kind).tolist()

@@ -44,6 +44,8 @@ NAME_OF_CLASS = np.array([NAMES.index(name if name in NAMES else "rejected") for
 
 HEALTHY_ODDS = 5.0
 """About one simulated scan in eight has no coronary calcium. Four people in ten are taken to have none."""
+CUT = 0.75
+"""A false lesion can turn a score of 0 into disease, and is taken to cost as much as three that go into the range."""
 RANGE_FLOOR = 10.0
 """An error counts against the total plus this, so that small totals get good ranges too."""
 
@@ -143,6 +145,8 @@ def fit_models(work: Path, fold_of: dict[str, int]) -> list[CalciumModel]:
         detector = Detector(names, classifier, fit_sigmoid(score[own], samples.coronary[own]))
         record = provenance(samples.where(rows), Strategy.network, FeatureSet.ours, HOST)
         precision = precision_of(detector, x[rows], samples.coronary[rows])
-        models.append(CalciumModel(detector, Namer(names, namer), trained_with, record, None, precision, HEALTHY_ODDS))
+        models.append(
+            CalciumModel(detector, Namer(names, namer), trained_with, record, None, precision, HEALTHY_ODDS, CUT)
+        )
 
     return with_ranges(models, cases, fold_of)

@@ -20,7 +20,8 @@ from training.variants import variant
 
 COUNTS = {"train": (81, 45), "test": (18, 9)}
 """Simulated scans for each patient scanned without contrast, and with."""
-SUNKEN_EVERY = 9
+SUNKEN_EVERY, CLUMPED = 9, 1 / 3
+"""The second is the share that is added to each count, with noise in clumps."""
 
 
 def _make(patient: Patient, atlas_path: Path, folder: Path) -> list[str]:
@@ -40,11 +41,11 @@ def _make(patient: Patient, atlas_path: Path, folder: Path) -> list[str]:
         )
         save("real", Case.of(patient.id, patient.id, survey(scan, HOST, atlas, Rule()), reference))
     for use, counts in COUNTS.items():
-        for number in range(counts[patient.contrast]):
+        plain = counts[patient.contrast]
+        for number in range(round(plain * (1 + CLUMPED))):
             name = f"{patient.id}-{use}-{number:02}"
-            scan, reference = variant(
-                chest if number % SUNKEN_EVERY else sunken, np.random.default_rng(zlib.crc32(name.encode()))
-            )
+            rng = np.random.default_rng(zlib.crc32(name.encode()))
+            scan, reference = variant(chest if number % SUNKEN_EVERY else sunken, rng, clumped=number >= plain)
             try:
                 save(use, Case.of(name, patient.id, survey(scan, HOST, atlas, Rule()), reference))
             except RefusedError as error:

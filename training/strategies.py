@@ -25,20 +25,28 @@ from training.processes import in_processes
 ROWS = 60_000
 
 
-def _row(work: Path, strategy: Strategy, feature_set: FeatureSet) -> str:
-    """Train on every other patient and test on the rest, both ways round."""
-    train, test, real = (load_cases(work, use) for use in ("train", "test", "real"))
-    patients = sorted({case.patient for case in train})
-    inserted, natural, seconds = [], [], 0.0
+def _halves(work: Path) -> list[Samples]:
+    """The candidates of every other patient, and of the rest, thinned."""
+    cases, halves = load_cases(work, "train") + load_cases(work, "real"), []
+    patients = sorted({case.patient for case in cases})
     for seen in (patients[::2], patients[1::2]):
-        samples = Samples.of([case for case in train + real if case.patient in seen])
-        started = time.process_time()
-        samples = samples.where(thinned(samples.x / samples.x.std(axis=0).clip(1e-6), samples.coronary, ROWS, HOST))
+        samples = Samples.of([case for case in cases if case.patient in seen])
+        scaled = samples.x / samples.x.std(axis=0).clip(1e-6)
+        halves.append(samples.where(thinned(scaled, samples.coronary, ROWS, HOST)))
+    return halves
+
+
+def _row(work: Path, halves: list[Samples], strategy: Strategy, feature_set: FeatureSet) -> str:
+    """Train on one half and test on the other, both ways round."""
+    test, real = load_cases(work, "test"), load_cases(work, "real")
+    inserted, natural, seconds = [], [], 0.0
+    for samples in halves:
+        seen, started = set(samples.patient.tolist()), time.process_time()
         detector = train_detector(samples, strategy, feature_set, HOST)
         seconds += (time.process_time() - started) / 2
         fresh = Samples.of([case for case in test if case.patient in seen][::3])
         sigmoid = fit_sigmoid(detector.classifier.score(fresh.columns(feature_set)[1], HOST), fresh.coronary)
-        model = replace(shipped_model(), detector=replace(detector, sigmoid=sigmoid))
+        model = replace(shipped_model(), detector=replace(detector, sigmoid=sigmoid), cut=0.5)
         inserted += [compare(case, model, HOST).of_inserted() for case in test if case.patient not in seen]
         natural += [compare(case, model, HOST) for case in real if case.patient not in seen]
     figures, counts = summarise(inserted)["figures"], summarise(natural)["counts"]
@@ -52,9 +60,8 @@ def _row(work: Path, strategy: Strategy, feature_set: FeatureSet) -> str:
 
 
 def main(work: Path = CACHE / "calcium") -> None:
-    rows = in_processes(
-        _row, [(work, strategy, features) for strategy in Strategy for features in reversed(FeatureSet)]
-    )
+    halves = _halves(work)
+    rows = in_processes(_row, [(work, halves, way, features) for way in Strategy for features in reversed(FeatureSet)])
     (work / "strategies.md").write_text("\n".join(rows) + "\n", encoding="utf-8")
 
 

@@ -6,6 +6,7 @@ Each is first made as a standard scan, which gives its true total. Some are then
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from gpucad import Rule, Scan
@@ -25,7 +26,7 @@ GATED, CONSOLIDATED, LEAN = 0.4, 0.3, 0.25
 THICK, SHARP, NOISY = 0.15, 0.22, 0.15
 """Shares of the scans. Half of the sharp ones are noisy as well."""
 THICK_MM, USUAL_NOISE_HU, HEAVY_NOISE_HU = (3.75, 4.0, 4.5, 4.95, 4.95), (8, 33), (33, 125)
-STANDARD_NOISE_HU = 20
+STANDARD_NOISE_HU, CLUMPED_NOISE_HU = 20, (22, 58)
 NATIVELY_SHARP_HU = 40
 """A patient with more noise was scanned with a sharp kernel, and no standard scan can be made from that."""
 
@@ -115,6 +116,13 @@ def _noise(scan: Rescan, rng: np.random.Generator, sharp: bool) -> np.ndarray:
     return noise(scan.hu.shape, spacing_of(scan.affine), grain, rng, ramp) * (by_slice / by_slice.mean())
 
 
+def _clumped(grain: np.ndarray, pixel_mm: float, rng: np.random.Generator) -> np.ndarray:
+    """Noise that runs on from slice to slice, as where they overlap, and in streaks, as between the shoulders."""
+    streak_mm = rng.permutation([0, rng.uniform(0, 1.2)])
+    clumped = ndimage.gaussian_filter(grain, (rng.uniform(0.25, 0.65), *streak_mm / pixel_mm))
+    return np.asarray(clumped / clumped[len(clumped) // 2].std())
+
+
 def _total(scan: Rescan, grain: np.ndarray | float, size: float) -> float:
     """Of a scan with some noise added, whose voxels are `size` times as large."""
     index = np.flatnonzero((scan.kind >= 0) & (scan.kind < AORTA))
@@ -133,7 +141,7 @@ def _reshaping(increment_mm: float, rng: np.random.Generator) -> np.ndarray:
     return change
 
 
-def variant(chest: Chest, rng: np.random.Generator) -> tuple[Scan, Reference]:
+def variant(chest: Chest, rng: np.random.Generator, *, clumped: bool = False) -> tuple[Scan, Reference]:
     gated, thick, sharp, noisy = rng.random(4) < (GATED, THICK, SHARP, NOISY)
     is_native = chest.noise_sd > NATIVELY_SHARP_HU
     scan = standard = _diseased(chest, rng, gated and not thick)
@@ -143,8 +151,10 @@ def variant(chest: Chest, rng: np.random.Generator) -> tuple[Scan, Reference]:
         scan = replace(scan, hu=scan.hu.copy())
         sharpen(scan.hu, spacing_of(scan.affine), rng.uniform(0.4, 2), rng.uniform(0.6, 1.15))
     sd = np.exp(rng.uniform(*np.log(HEAVY_NOISE_HU if noisy or (sharp and rng.random() < 0.5) else USUAL_NOISE_HU)))
-    is_quiet = chest.is_real and sd < USUAL_NOISE_HU[1] and rng.random() < 0.3
+    sd = rng.uniform(*CLUMPED_NOISE_HU) if clumped else sd
+    is_quiet = chest.is_real and not clumped and sd < USUAL_NOISE_HU[1] and rng.random() < 0.3
     grain = np.zeros(1, np.float32) if is_quiet else _noise(scan, rng, sharp or is_native)
+    grain = _clumped(grain, spacing_of(scan.affine)[1], rng) if clumped else grain
     hu = np.rint(scan.hu + np.float32(sd) * grain).clip(AIR_HU, 3071).astype(np.int16)
 
     change = _reshaping(spacing_of(scan.affine)[0], rng)

@@ -12,7 +12,7 @@ from gpucad.scan import MISSING, STANDARD_KV, THICK_MM, Scan
 
 METAL_HU = 2500
 HIGH_NOISE_HU = 35
-WIDE_SHARE, WIDE_POINTS = 0.2, 10
+WIDE_SHARE, WIDE_POINTS = 0.25, 12
 """A range is wide if it reaches further from the score than both."""
 WHOLLY_IN_VIEW, EDGE_MM = 0.93, 6.0
 

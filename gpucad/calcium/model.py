@@ -53,7 +53,13 @@ def _from_version_1(old: Stored) -> Stored:
 
 def _from_version_2(old: Stored) -> Stored:
     labels = ["LM", "LAD", "LCX", "RCA", "aorta", "rejected"]
-    return old | {"namer": old["namer"] | {"labels": labels}, "ranges": None, "precision": None, "healthy_odds": 1.0}
+    return old | {
+        "namer": old["namer"] | {"labels": labels},
+        "ranges": None,
+        "precision": None,
+        "healthy_odds": 1.0,
+        "cut": 0.5,
+    }
 
 
 FORMAT = Format("calcium model", (_from_version_1, _from_version_2))
@@ -85,6 +91,8 @@ class CalciumModel:
     """What its training says of the detector's last layer, for `learn.adapt`."""
     healthy_odds: float = 1.0
     """The odds that a scan has no coronary calcium at all, against those in its training."""
+    cut: float = 0.5
+    """The probability from which an object counts. One that falls short of it still widens the range."""
     sha256: str = ""
 
     @property
@@ -104,6 +112,7 @@ class CalciumModel:
                 "ranges": self.ranges and self.ranges.to_stored(),
                 "precision": self.precision,
                 "healthy_odds": self.healthy_odds,
+                "cut": self.cut,
                 "trained_with": self.trained_with,
                 "provenance": self.provenance,
             }
@@ -122,6 +131,7 @@ class CalciumModel:
                 stored["ranges"] and Ranges.from_stored(stored["ranges"]),
                 stored["precision"],
                 stored["healthy_odds"],
+                stored["cut"],
                 sha256,
             )
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from gpucad.calcium.training.cases import Case
-from gpucad.calcium.training.evaluation import CUT, Outcome
+from gpucad.calcium.training.evaluation import Outcome
 from gpucad.calcium.training.figures import froc, summarise
 from gpucad.io.output import csv_text
 from gpucad.report import plots
@@ -20,7 +20,7 @@ def evaluation_report(cases: Sequence[Case], outcomes: list[Outcome]) -> tuple[d
     """The figures, and the plots and tables."""
 
     def row(one: Outcome) -> tuple[Any, ...]:
-        counts = len(one.found_at), int(np.sum(one.found_at >= CUT)), int(np.sum(one.false_at >= CUT))
+        counts = len(one.found), int(one.found.sum()), one.false
         return one.id, one.true_agatston, one.agatston, *counts, *one.agatston_range
 
     errors = [

@@ -120,4 +120,6 @@ def test_real_lesions(data, name):
     "name", ["willis-mr-mask.nii.gz", "willis-ct-mask.nii.gz", "coronaries.stl", "aorta.mha", "aorta-open-ends.stl"]
 )
 def test_real_trees_with_no_aneurysm(data, name):
-    assert "aneurysm" not in [finding.kind for finding in analysed(data / "vessels" / name).findings]
+    findings = analysed(data / "vessels" / name).findings
+    assert "aneurysm" not in [finding.kind for finding in findings]
+    assert all(finding.figures["length_mm"] > 0 for finding in findings)

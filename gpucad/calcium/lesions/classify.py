@@ -23,8 +23,8 @@ SURE_LOG_ODDS = 7.0
 """No part is surer than about 999 in 1,000, so that none can overrule all its neighbours."""
 SPEAKS_FROM = 0.02
 """A noisy scan has thousands of less likely objects, which together would pass for one sure lesion."""
-DOUBTFUL_SHARE = 1 / 3
-"""Of the cut. Parts that fail only this narrowly stay apart from the bone or aorta that they touch, for review."""
+EVEN_ODDS, DOUBTFUL_FROM = 0.5, 1 / 6
+"""Parts that fail only this narrowly stay apart from the bone or aorta that they touch, for review."""
 MIN_BRANCH_MM3, MIN_BRANCH_SHARE = 12.0, 0.2
 """An artery's share of an object stays apart only if it reaches one of these."""
 
@@ -79,10 +79,8 @@ def _arteries(likeliest: np.ndarray, coronary_mm3: np.ndarray, owner: np.ndarray
     return np.where(shares[owner, likeliest] < least[owner], shares.argmax(axis=1)[owner], likeliest)
 
 
-def judge(
-    candidates: Candidates, features: Features, model: CalciumModel, backend: Backend, cut: float = 0.5
-) -> Lesions:
-    """Parts of one object that agree form a lesion. Those with a probability of at least `cut` are coronary.
+def judge(candidates: Candidates, features: Features, model: CalciumModel, backend: Backend) -> Lesions:
+    """Parts of one object that agree form a lesion. Once one reaches the model's cut, all likely ones count.
 
     The classifiers run on the backend. What follows is work on a small graph, and stays on the host.
     """
@@ -90,10 +88,10 @@ def judge(
     agreed = _agreed(_opinions(features, model, backend), mm3, candidates)
     probability = _as_a_patient(logistic(agreed[:, 0]), owner, model.healthy_odds)
     artery_odds, other_odds = agreed[:, 1:][:, IN_ARTERY], agreed[:, 1:][:, ELSEWHERE]
-    coronary = probability >= cut
+    coronary = (probability >= EVEN_ODDS) & (np.bincount(owner, probability >= model.cut) > 0)[owner]
     artery = _arteries(artery_odds.argmax(axis=1), mm3 * coronary, owner, len(candidates.object_mm3))
     name = np.where(coronary, artery, len(ARTERIES) + other_odds.argmax(axis=1))
-    doubtful = ~coronary & (probability >= cut * DOUBTFUL_SHARE)
+    doubtful = ~coronary & (probability >= DOUBTFUL_FROM)
     keys, lesion = np.unique((owner * 2 + doubtful) * len(NAMES) + name, return_inverse=True)
     means = HOST.totals(lesion, np.vstack([probability, artery_odds.T]) * mm3, len(keys)) / np.bincount(lesion, mm3)
     names, label = np.array(NAMES), keys % len(NAMES)

@@ -15,7 +15,7 @@ from gpucad.calcium.volume.slabs import Grid
 from gpucad.results import millimetres
 from gpucad.scan import transform
 
-FOUND_SHARE, CUT, LEAST_PROBABILITY = 0.5, 0.5, 0.01
+FOUND_SHARE, LEAST_PROBABILITY = 0.5, 0.01
 
 
 class Error(NamedTuple):
@@ -53,6 +53,15 @@ class Outcome:
     agatston_range: tuple[float, float]
     valves: np.ndarray
     """[VALVES, 2]: the reference's score and ours."""
+    cut: float
+
+    @property
+    def found(self) -> np.ndarray:
+        return self.found_at >= self.cut
+
+    @property
+    def false(self) -> int:
+        return int(np.sum(self.false_at >= self.cut))
 
     def of_inserted(self) -> "Outcome":
         """Without the patient's own lesions, which every simulated copy of the scan repeats. Scores stay whole."""
@@ -109,12 +118,14 @@ def compare(case: Case, model: CalciumModel, backend: Backend) -> Outcome:
     is_false = (np.bincount(lesion, is_true, len(scores)) == 0) & (scores > 0)
     truth, total = true_scores(reference, case.grid, backend), float(scores[lesions.coronary].sum())
 
+    # A lesion whose best part reaches the cut counts, though its mean may fall short.
+    rank = np.where(lesions.coronary, lesions.probability.clip(model.cut), lesions.probability)
     accepted = (lesions.coronary & (scores > 0))[lesion] & (counted >= 0)
     sizes, wanted = np.bincount(reference.lesion, minlength=len(truth)), np.flatnonzero(truth > 0)
     found_at, found_voxels, named_right = [], [], []
     for number in wanted:
         mine = true_lesion == number
-        ranked = np.sort(np.pad(lesions.probability[lesion[mine]], (0, sizes[number] - mine.sum())))[::-1]
+        ranked = np.sort(np.pad(rank[lesion[mine]], (0, sizes[number] - mine.sum())))[::-1]
         found_at.append(ranked[int(np.ceil(FOUND_SHARE * sizes[number])) - 1])
         found_voxels.append(np.count_nonzero(mine & accepted))
         names = lesions.label[lesion[mine & accepted]]
@@ -125,7 +136,7 @@ def compare(case: Case, model: CalciumModel, backend: Backend) -> Outcome:
     misses = [
         Error("missed", CLASSES[reference.kind[i]], _peak_mm(case, reference, reference.lesion == i), truth[i], at)
         for i, at in zip(wanted, found_at, strict=True)
-        if at < CUT
+        if at < model.cut
     ]
     false = [
         Error("false", str(lesions.label[i]), _peak_mm(case, found, lesion == i), scores[i], lesions.probability[i])
@@ -143,9 +154,10 @@ def compare(case: Case, model: CalciumModel, backend: Backend) -> Outcome:
         np.array(found_voxels) * voxel_mm3,
         np.array(found_at),
         np.array(named_right, bool),
-        lesions.probability[is_false],
+        rank[is_false],
         np.count_nonzero(accepted & ~is_true) * voxel_mm3,
         (*misses, *false),
         model.ranges.of(scores, lesions.probability, total, case.quality),
         _valves(case, lesions, backend),
+        model.cut,
     )

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from gpucad.calcium.scoring import ARTERIES, risk_category
-from gpucad.calcium.training.evaluation import CUT, Outcome
+from gpucad.calcium.training.evaluation import Outcome
 from gpucad.learn.metrics import Figures, confusion, exact_rate, exact_share, icc, ratio, weighted_kappa, with_intervals
 
 SHARES = {
@@ -27,7 +27,7 @@ def category_with_zero(agatston: float) -> int:
 
 
 def _counts(outcome: Outcome) -> dict[str, float]:
-    found, false = outcome.found_at >= CUT, np.sum(outcome.false_at >= CUT)
+    found, false = outcome.found, outcome.false
     true, said, (low, high) = outcome.true_agatston, outcome.agatston, outcome.agatston_range
     counts = {
         "scans": 1,
