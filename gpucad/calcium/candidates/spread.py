@@ -9,6 +9,8 @@ from gpucad.calcium.volume.search_box import SearchBox
 
 VOXEL_VARIANCE = 1 / 12
 """Of a uniform spread over one voxel."""
+LEAST_MM2 = 1e-6
+"""A face of a mask's surface may have no area, and so no normal to measure along."""
 
 
 def _variance(count: Array, total: Array, squares: Array, step_mm: float) -> Array:
@@ -53,7 +55,7 @@ def _principal_variances(xp: Any, x: Array, y: Array, z: Array, *values: Any) ->
     cosine = determinant / xp.maximum(2 * radius * radius * radius, 1e-30)
     angle = xp.arccos(xp.minimum(xp.maximum(cosine, -1), 1)) / 3
     largest, smallest = (mean + 2 * radius * xp.cos(angle + turn) for turn in (0.0, 2 * math.pi / 3))
-    return largest, 3 * mean - largest - smallest, smallest, zz, along(covariance, x, y, z)
+    return largest, 3 * mean - largest - smallest, smallest, zz, xp.maximum(along(covariance, x, y, z), LEAST_MM2)
 
 
 def total_variance(statistics: Statistics, box: SearchBox) -> Array:
