@@ -8,6 +8,7 @@ import numpy as np
 from gpucad.flag import Flag
 from gpucad.scan import Scan
 
+EVEN_ODDS = 0.5
 SURE = 0.8
 """Between this probability and 1 less it, a lesion or finding is in doubt."""
 

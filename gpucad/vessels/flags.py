@@ -5,11 +5,10 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from gpucad.flag import Flag
-from gpucad.results import SURE
+from gpucad.results import EVEN_ODDS, SURE
 from gpucad.vessels.findings.features import Evidence
 from gpucad.vessels.findings.finding import Finding
 from gpucad.vessels.lumen.image import DEPOSIT
-from gpucad.vessels.model import EVEN_ODDS
 from gpucad.vessels.tree import Tree
 
 NEAR_MISS = 0.7

@@ -10,12 +10,12 @@ from gpucad.io import PathLike
 from gpucad.learn.classifiers import tagged_from_version_1
 from gpucad.learn.detector import Detector
 from gpucad.learn.store import Format, Stored
+from gpucad.results import EVEN_ODDS
 
 CLASSIFIED = ("stenosis", "aneurysm", "long_narrowing", "long_widening")
 """Every model judges sections, sacs and whole branches."""
 OPTIONAL = ("throat", "fusiform")
 """Whole stenoses, and widened stretches."""
-EVEN_ODDS = 0.5
 
 
 def _from_version_1(old: Stored) -> Stored:

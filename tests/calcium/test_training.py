@@ -49,6 +49,8 @@ def test_train_then_score_then_evaluate_from_the_cache(cli, cohort, tmp_path, ch
     )
     figures = json.loads((tmp_path / "e/evaluation.json").read_text())["figures"]
     assert status == 0 and "lesion_sensitivity" in out
+    volume = figures["volume_sensitivity"]  # It has no interval if every resample gives the same value.
+    assert 0.7 < (volume["value"] if volume["low"] is None else volume["low"]) <= volume["value"]
     assert 0.7 < figures["lesion_sensitivity"]["low"] <= figures["lesion_sensitivity"]["value"]
     assert all((tmp_path / "e" / name).read_bytes()[:4] == b"\x89PNG" for name in ("froc.png", "bland-altman.png"))
 

@@ -12,6 +12,7 @@ from gpucad.calcium.model import NAMES, CalciumModel
 from gpucad.calcium.scoring import ARTERIES, CORONARY
 from gpucad.learn.classifiers import logistic
 from gpucad.learn.features import Features
+from gpucad.results import EVEN_ODDS
 
 IN_ARTERY, ELSEWHERE = slice(len(ARTERIES)), slice(len(ARTERIES), None)
 """Of NAMES."""
@@ -23,7 +24,7 @@ SURE_LOG_ODDS = 7.0
 """No part is surer than about 999 in 1,000, so that none can overrule all its neighbours."""
 SPEAKS_FROM = 0.02
 """A noisy scan has thousands of less likely objects, which together would pass for one sure lesion."""
-EVEN_ODDS, DOUBTFUL_FROM = 0.5, 1 / 6
+DOUBTFUL_FROM = 1 / 6
 """Parts that fail only this narrowly stay apart from the bone or aorta that they touch, for review."""
 MIN_BRANCH_MM3, MIN_BRANCH_SHARE = 12.0, 0.2
 """An artery's share of an object stays apart only if it reaches one of these."""
